@@ -1,0 +1,40 @@
+//! One shape of statistics for every allocator here. Sizes are in bytes.
+
+/// What an allocator holds, and has held.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Successful allocations so far.
+    pub allocations: u64,
+    /// The size of all live blocks, after rounding.
+    pub in_use: usize,
+    /// The highest `in_use` since the peaks were reset.
+    pub peak_in_use: usize,
+    /// The largest block since the peaks were reset.
+    pub largest_allocation: usize,
+    /// The limit, if there is one.
+    pub limit: Option<usize>,
+    /// What has been taken from the source and not given back.
+    pub reserved: usize,
+    /// The highest `reserved` since the peaks were reset.
+    pub peak_reserved: usize,
+    /// The part of `reserved` that has been handed out since its pages were last released. Pages
+    /// that nobody has written count too, so the kernel's figure can be lower.
+    pub resident: usize,
+    /// Free memory that is resident, and so cheap to reuse.
+    pub cached: usize,
+    /// The allocator's own tables.
+    pub metadata: usize,
+    /// The largest block that can be had without asking the source.
+    pub largest_free_block: usize,
+}
+
+impl Stats {
+    /// The share of free memory that lies outside the largest free block, from 0 to 1.
+    pub fn fragmentation(&self) -> f64 {
+        match self.reserved.saturating_sub(self.in_use) {
+            0 => 0.0,
+            free => free.saturating_sub(self.largest_free_block) as f64 / free as f64,
+        }
+    }
+}

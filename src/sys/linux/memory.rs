@@ -1,0 +1,69 @@
+//! Mappings and their pages. Addresses and sizes are multiples of [`page_size`].
+
+use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::{Errno, checked};
+
+/// Addresses that agree above this bit are in one window. A heap grows inside a window of its
+/// own, so that one shift tells whose block an address is.
+pub(crate) const WINDOW_SHIFT: u32 = 38;
+
+/// The alignment that lets the kernel use a huge page.
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
+pub(crate) fn page_size() -> usize {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Maps zeroed memory: at `hint` if that range is free, or else where the kernel likes.
+pub(crate) fn map(hint: usize, size: usize) -> Result<NonNull<u8>, Errno> {
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    let hint = ptr::without_provenance_mut(hint);
+    // SAFETY: without `MAP_FIXED` the call replaces nothing.
+    let start = checked(|| unsafe { libc::mmap(hint, size, access, flags, -1, 0) } as isize)?;
+    NonNull::new(start as *mut u8).ok_or(Errno(libc::ENOMEM))
+}
+
+/// # Safety
+/// The range is the caller's, and is not used again.
+pub(crate) unsafe fn unmap(start: usize, size: usize) {
+    // SAFETY: the caller's promise.
+    if checked(|| unsafe { libc::munmap(start as *mut _, size) }).is_err() {
+        // At the limit on mappings one cannot be split; its pages can still go.
+        // SAFETY: the caller's promise.
+        unsafe { discard(start, size) };
+    }
+}
+
+/// Releases pages, which then read as zero. Returns false if they stay, as locked pages do.
+///
+/// # Safety
+/// The range is the caller's private anonymous memory, and its contents are not needed.
+pub(crate) unsafe fn discard(start: usize, size: usize) -> bool {
+    debug_assert!((start | size).is_multiple_of(page_size()));
+    // SAFETY: the caller's promise.
+    checked(|| unsafe { libc::madvise(start as *mut _, size, libc::MADV_DONTNEED) }).is_ok()
+}
+
+/// Asks for huge pages in a range, or for none.
+pub(crate) fn advise_huge(start: usize, size: usize, huge: bool) {
+    let advice = if huge { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+    // SAFETY: this advice changes no contents.
+    let _ = checked(|| unsafe { libc::madvise(start as *mut _, size, advice) });
+}
+
+/// The start of a window that is probably empty, as a hint for [`map`]. Nothing is reserved, so
+/// it works under `ulimit -v`. The kernel fills the address space from the stack down, and takes
+/// a long time to come this far. After the last window the first comes again.
+pub(crate) fn next_window() -> usize {
+    static TAKEN: AtomicUsize = AtomicUsize::new(0);
+    const LEFT_TO_THE_KERNEL: usize = 8;
+    let on_the_stack = 0u8;
+    let top = ptr::from_ref(&on_the_stack).addr() >> WINDOW_SHIFT;
+    let windows = top.saturating_sub(LEFT_TO_THE_KERNEL);
+    let taken = TAKEN.fetch_add(1, Relaxed).checked_rem(windows);
+    taken.map_or(0, |taken| (windows - taken) << WINDOW_SHIFT)
+}

@@ -1,0 +1,23 @@
+//! Linux, with glibc or musl.
+
+mod memory;
+mod process;
+mod thread;
+
+pub(crate) use memory::*;
+pub(crate) use process::*;
+pub(crate) use thread::*;
+
+use super::Errno;
+
+/// Makes a C call that returns -1 on failure, and leaves `errno` as it was: `free` must not change it.
+fn checked<T: PartialEq + From<i8>>(call: impl FnOnce() -> T) -> Result<T, Errno> {
+    // SAFETY: the call has no preconditions.
+    let errno = unsafe { libc::__errno_location() };
+    // SAFETY: the location is this thread's own.
+    let before = unsafe { errno.read() };
+    let result = call();
+    // SAFETY: as above.
+    let after = unsafe { errno.replace(before) };
+    if result == T::from(-1) { Err(Errno(after)) } else { Ok(result) }
+}

@@ -1,0 +1,57 @@
+//! Everything that depends on the operating system. Nothing here allocates or unwinds.
+
+mod linux;
+mod lock;
+mod pages;
+pub(crate) mod sync;
+
+use core::fmt;
+
+pub(crate) use linux::*;
+pub use lock::ForkPhase;
+#[cfg(feature = "count-locks")]
+pub use lock::lock_acquisitions;
+pub(crate) use lock::{Guard, Lock};
+pub(crate) use pages::Pages;
+
+/// Why the kernel refused a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Errno(pub i32);
+
+/// Writes one line to stderr in one call, so that threads' lines do not mix. Long lines are cut.
+pub(crate) fn print_line(text: fmt::Arguments<'_>) {
+    struct Line([u8; 1024], usize);
+    impl fmt::Write for Line {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            let fits = text.floor_char_boundary(self.0.len() - 1 - self.1);
+            self.0[self.1..][..fits].copy_from_slice(&text.as_bytes()[..fits]);
+            self.1 += fits;
+            Ok(())
+        }
+    }
+    let mut line = Line([b'\n'; 1024], 0);
+    let _ = fmt::write(&mut line, format_args!("nodalloc: {text}"));
+    write_stderr(&line.0[..=line.1]);
+}
+
+/// Stops the process with a message.
+#[cold]
+pub(crate) fn die(text: fmt::Arguments<'_>) -> ! {
+    print_line(text);
+    std::process::abort()
+}
+
+/// Runs a user's callback where unwinding would damage the heap.
+#[inline]
+pub(crate) fn abort_on_panic<R>(callback: impl FnOnce() -> R) -> R {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            die(format_args!("a callback panicked inside the allocator"));
+        }
+    }
+    let bomb = Bomb;
+    let result = callback();
+    core::mem::forget(bomb);
+    result
+}

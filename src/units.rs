@@ -1,0 +1,155 @@
+//! Quantities that every layer shares.
+
+use core::fmt;
+
+/// An amount of memory that prints the way people read it.
+///
+/// ```
+/// assert_eq!(nodalloc::Bytes(3 << 19).to_string(), "1.5 MiB");
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Bytes(pub usize);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+        let power = self.0.checked_ilog2().unwrap_or(0) / 10;
+        let unit = UNITS[power as usize];
+        let tenths = (self.0 as u128 * 10 + (1 << (power * 10)) / 2) >> (power * 10);
+        match tenths % 10 {
+            0 => write!(f, "{} {unit}", tenths / 10),
+            tenth => write!(f, "{}.{tenth} {unit}", tenths / 10),
+        }
+    }
+}
+
+/// The kernel's number for a NUMA node. Numbers can be sparse.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(u16);
+
+impl NodeId {
+    /// Linux numbers its nodes below this.
+    pub const LIMIT: usize = 1024;
+
+    /// Names a node. Whether it exists is checked where it is used.
+    pub const fn new(number: u16) -> Self {
+        Self(number)
+    }
+
+    /// The node's number.
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl From<u16> for NodeId {
+    fn from(number: u16) -> Self {
+        Self(number)
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A set of nodes. It prints as the kernel prints one: `0-2,5`.
+///
+/// ```
+/// use nodalloc::{NodeId, NodeSet};
+/// let nodes: NodeSet = [0, 1, 2, 5].map(NodeId::new).into_iter().collect();
+/// assert_eq!(nodes.to_string(), "0-2,5");
+/// ```
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct NodeSet {
+    words: [u64; NodeId::LIMIT / 64],
+    /// The latest member that no kernel can have, kept so that an error can name it.
+    impossible: Option<NodeId>,
+}
+
+impl NodeSet {
+    /// The set without members.
+    pub const EMPTY: Self = Self::from_mask([0; NodeId::LIMIT / 64]);
+
+    pub(crate) const fn from_mask(words: [u64; NodeId::LIMIT / 64]) -> Self {
+        Self { words, impossible: None }
+    }
+
+    /// The set as the kernel's node mask.
+    pub(crate) const fn mask(&self) -> &[u64; NodeId::LIMIT / 64] {
+        &self.words
+    }
+
+    /// This set and `node`.
+    #[must_use]
+    pub const fn with(mut self, node: NodeId) -> Self {
+        if node.index() < NodeId::LIMIT {
+            self.words[node.index() / 64] |= 1 << (node.index() % 64);
+        } else {
+            self.impossible = Some(node);
+        }
+        self
+    }
+
+    /// Whether `node` is a member.
+    pub fn contains(&self, node: NodeId) -> bool {
+        match self.words.get(node.index() / 64) {
+            Some(word) => word >> (node.index() % 64) & 1 == 1,
+            None => self.impossible == Some(node),
+        }
+    }
+
+    /// The number of members.
+    pub fn len(&self) -> usize {
+        self.iter().count()
+    }
+
+    /// Whether there are no members.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::EMPTY
+    }
+
+    /// The members, lowest first.
+    pub fn iter(&self) -> impl Iterator<Item = NodeId> + use<> {
+        let members = self.words.into_iter().enumerate().flat_map(|(at, mut word)| {
+            core::iter::from_fn(move || {
+                let bit = (word != 0).then(|| word.trailing_zeros())?;
+                word &= word - 1;
+                Some(NodeId(at as u16 * 64 + bit as u16))
+            })
+        });
+        members.chain(self.impossible)
+    }
+}
+
+impl FromIterator<NodeId> for NodeSet {
+    fn from_iter<I: IntoIterator<Item = NodeId>>(nodes: I) -> Self {
+        nodes.into_iter().fold(Self::EMPTY, Self::with)
+    }
+}
+
+impl fmt::Display for NodeSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut nodes = self.iter().map(NodeId::index).peekable();
+        let mut separator = "";
+        while let Some(first) = nodes.next() {
+            let mut last = first;
+            while let Some(next) = nodes.next_if_eq(&(last + 1)) {
+                last = next;
+            }
+            write!(f, "{separator}{first}")?;
+            if last > first {
+                write!(f, "-{last}")?;
+            }
+            separator = ",";
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for NodeSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{{{self}}}")
+    }
+}
