@@ -6,11 +6,14 @@ mod units;
 
 pub mod debug;
 
+mod config;
+
 mod stats;
 
 mod backend;
 
 pub use backend::{Backend, Block, Span, SpanState};
+pub use config::HugePages;
 pub use stats::Stats;
 pub use sys::ForkPhase;
 #[cfg(feature = "count-locks")]
