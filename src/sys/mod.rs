@@ -3,6 +3,7 @@
 mod linux;
 mod lock;
 mod pages;
+mod slot;
 pub(crate) mod sync;
 
 use core::fmt;
@@ -13,6 +14,7 @@ pub use lock::ForkPhase;
 pub use lock::lock_acquisitions;
 pub(crate) use lock::{Guard, Lock};
 pub(crate) use pages::Pages;
+pub(crate) use slot::thread_slot;
 
 /// Why the kernel refused a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -31,3 +31,28 @@ pub(crate) fn at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: e
     // SAFETY: the handlers are safe functions, and `pin_code` keeps them mapped.
     unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
 }
+
+/// Keeps a shared library that holds this code loaded for good: thread-exit hooks and background
+/// threads outlive `dlclose`. As a constructor it runs where the loader's lock is already held.
+/// musl never unloads anything.
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+extern "C" fn pin_code() {
+    #[used]
+    #[unsafe(link_section = ".init_array")]
+    static AT_LOAD: extern "C" fn() = pin_code;
+
+    let object_at = |address: usize| {
+        let mut info = core::mem::MaybeUninit::<libc::Dl_info>::uninit();
+        // SAFETY: `dladdr` fills `info` when it succeeds.
+        unsafe { (libc::dladdr(address as _, info.as_mut_ptr()) != 0).then(|| info.assume_init()) }
+    };
+    // SAFETY: the call has no preconditions.
+    let program = object_at(unsafe { libc::getauxval(libc::AT_PHDR) } as usize);
+    if let (Some(ours), Some(program)) = (object_at((&raw const AT_LOAD).addr()), program)
+        && ours.dli_fbase != program.dli_fbase
+    {
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+        // SAFETY: the name is the loader's own, and nothing new is loaded.
+        unsafe { libc::dlopen(ours.dli_fname, flags) };
+    }
+}

@@ -1,8 +1,9 @@
-//! Sleeping, waking and fencing threads.
+//! Starting, ending, waking and fencing threads.
 
-use core::ptr;
+use core::ffi::CStr;
 use core::sync::atomic::AtomicU32;
 use core::time::Duration;
+use core::{mem, ptr};
 
 use super::checked;
 
@@ -27,10 +28,59 @@ pub(crate) fn futex_wake(word: &AtomicU32, threads: i32) {
 
 /// Puts a full fence into every running thread of the process. Returns false if the kernel will not.
 pub(crate) fn heavy_fence() -> bool {
-    let membarrier = |command: libc::c_int| {
-        // SAFETY: the call touches no memory.
-        checked(|| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) }).is_ok()
-    };
     let fence = || membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-    fence() || membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && fence()
+    fence() || prepare_heavy_fence() && fence()
+}
+
+/// Starts a detached thread that receives no signals. Returns false if it cannot. It may allocate.
+pub(crate) fn spawn(name: &'static CStr, body: extern "C" fn()) -> bool {
+    extern "C" fn start(body: *mut libc::c_void) -> *mut libc::c_void {
+        // SAFETY: `spawn` passes a function of this type.
+        let body: extern "C" fn() = unsafe { mem::transmute(body) };
+        body();
+        ptr::null_mut()
+    }
+    // SAFETY: these are plain C data, for which zero is valid.
+    let (mut all, mut before, mut thread) = unsafe { mem::zeroed() };
+    // SAFETY: every pointer is to a local, and `thread` is used only once it has been created.
+    let created = checked(|| unsafe {
+        // The new thread inherits this mask, so there is no moment when a signal can reach it.
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let error = libc::pthread_create(&mut thread, ptr::null(), start, body as *mut _);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        if error == 0 {
+            libc::pthread_setname_np(thread, name.as_ptr());
+            libc::pthread_detach(thread);
+        }
+        error
+    });
+    created == Ok(0)
+}
+
+/// Calls a function when a thread that has asked for it exits.
+pub(crate) struct ExitHook(libc::pthread_key_t);
+
+impl ExitHook {
+    pub(crate) fn new(on_exit: extern "C" fn(*mut core::ffi::c_void)) -> Option<Self> {
+        let mut key = 0;
+        // SAFETY: `key` is writable, and `pin_code` keeps `on_exit` mapped.
+        (unsafe { libc::pthread_key_create(&mut key, Some(on_exit)) } == 0).then_some(Self(key))
+    }
+
+    /// Asks for the call on behalf of this thread. It may allocate.
+    pub(crate) fn arm(&self) -> bool {
+        // SAFETY: the key is never deleted, and the value is never read.
+        checked(|| unsafe { libc::pthread_setspecific(self.0, ptr::dangling()) }) == Ok(0)
+    }
+}
+
+/// Registers for [`heavy_fence`], which is instant only while the process has one thread.
+pub(crate) fn prepare_heavy_fence() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+}
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call touches no memory.
+    checked(|| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) }).is_ok()
 }
