@@ -1,10 +1,12 @@
 //! Linux, with glibc or musl.
 
+mod host;
 mod memory;
 mod numa;
 mod process;
 mod thread;
 
+pub(crate) use host::*;
 pub(crate) use memory::*;
 pub(crate) use numa::*;
 pub(crate) use process::*;

@@ -80,7 +80,15 @@ pub(crate) const CPU_LIMIT: usize = 8192;
 #[inline]
 pub(crate) fn current_cpu() -> usize {
     // SAFETY: the call has no preconditions.
-    checked(|| unsafe { libc::sched_getcpu() }).unwrap_or(0) as usize
+    unsafe { libc::sched_getcpu() }.max(0) as usize
+}
+
+/// The node of the CPU that this thread was on a moment ago, at the price of a system call.
+pub(crate) fn current_node() -> NodeId {
+    let mut node: core::ffi::c_uint = 0;
+    // SAFETY: the kernel only writes `node`.
+    let _ = checked(|| unsafe { libc::syscall(libc::SYS_getcpu, 0usize, &raw mut node, 0usize) });
+    NodeId::new(node as u16)
 }
 
 /// Whether `test` holds for every CPU that this thread may run on. False if the kernel will not say.

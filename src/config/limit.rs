@@ -1,0 +1,64 @@
+//! Caps on memory.
+
+use core::fmt;
+use core::str::FromStr;
+
+use super::text::{ParseError, clean, number, quantity};
+use crate::units::Bytes;
+
+/// A cap on memory. In text, every unit is a power of 1024.
+///
+/// ```
+/// use nodalloc::Limit;
+/// assert_eq!("1.5 GiB".parse(), Ok(Limit::Bytes(3 << 29)));
+/// assert_eq!("80%".parse(), Ok(Limit::Percent(80.0)));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    /// So many bytes.
+    Bytes(usize),
+    /// A share of the cgroup's memory limit, or of the machine's memory where that is less.
+    Percent(f64),
+}
+
+impl From<usize> for Limit {
+    fn from(bytes: usize) -> Self {
+        Self::Bytes(bytes)
+    }
+}
+
+fn bytes(text: &str) -> Option<usize> {
+    let (count, unit) = quantity(text)?;
+    let is = |unit: &str, names: &[&str]| names.iter().any(|name| unit.eq_ignore_ascii_case(name));
+    let bytes = if is(unit, &["", "b", "byte", "bytes"]) {
+        // `0.8` is more likely a share than a size.
+        Some(count).filter(|count| count.fract() == 0.0)?
+    } else {
+        let (prefix, rest) = unit.split_at_checked(1)?;
+        let power = ["k", "m", "g", "t", "p"].iter().position(|name| is(prefix, &[name]))?;
+        is(rest, &["", "b", "i", "ib"]).then(|| count * (1024u64 << (10 * power)) as f64)?
+    };
+    (bytes < usize::MAX as f64).then_some(bytes as usize)
+}
+
+impl FromStr for Limit {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let text = clean(text);
+        let limit = match text.strip_suffix('%') {
+            Some(share) => number(share).filter(|&n| n > 0.0 && n <= 100.0).map(Self::Percent),
+            None => bytes(text).map(Self::Bytes),
+        };
+        limit.ok_or(ParseError("a size such as 512M or 1.5GiB, or a share up to 100%"))
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Bytes(bytes) => Bytes(bytes).fmt(f),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The `NODALLOC_` variables. They are read before `main`, so nothing here calls an allocator.
+
+use core::fmt;
+
+use allocator_api2::vec::Vec;
+
+use super::config::{Config, ReportPath};
+use crate::config::{self, BackendChoice, Limit, ParseError, duration, optional, switch};
+use crate::debug::Name;
+use crate::sys::{self, Pages};
+
+const PREFIX: &str = "NODALLOC_";
+
+type Setter = fn(&mut Config, &[u8]) -> Result<(), ParseError>;
+
+const VARIABLES: [(&str, Setter); 12] = [
+    ("LOG", |c, value| config::log_level(text(value)).map(|level| c.log = level)),
+    ("BACKEND", |c, value| {
+        BackendChoice(text(value)).check()?;
+        keep(value).map(|value| c.backend = BackendChoice(text(value)))
+    }),
+    ("USE_BFC", |c, value| switch(text(value)).map(|on| c.use_bfc = on)),
+    ("LIMIT", |c, value| limit(value).map(|limit| c.limit = limit)),
+    ("NODE_LIMIT", |c, value| limit(value).map(|limit| c.node_limit = limit)),
+    ("SOFT_LIMIT", |c, value| limit(value).map(|limit| c.soft_limit = limit)),
+    ("HUGE_PAGES", |c, value| text(value).parse().map(|mode| c.huge_pages = mode)),
+    ("RELEASE_AFTER", |c, value| optional(text(value), duration).map(|t| c.release_after = t)),
+    ("NUMA", |c, value| text(value).parse().map(|mode| c.numa = mode)),
+    ("PROFILE", |c, value| text(value).parse().map(|mode| c.profile = mode)),
+    ("REPORT", |c, value| report(value).map(|path| c.report = path)),
+    ("REPORT_EVERY", |c, value| {
+        optional(text(value), duration).map(|every| *c = c.report_every(every.unwrap_or_default()))
+    }),
+];
+
+/// Bytes that are not UTF-8 become text that no setting accepts.
+fn text(value: &[u8]) -> &str {
+    str::from_utf8(value).unwrap_or("\u{fffd}")
+}
+
+/// Zero means no limit, as it does for containers.
+fn limit(value: &[u8]) -> Result<Option<Limit>, ParseError> {
+    Ok(optional(text(value), str::parse)?.filter(|&limit| limit != Limit::Bytes(0)))
+}
+
+fn report(value: &[u8]) -> Result<Option<ReportPath>, ParseError> {
+    if switch(text(value)) == Ok(false) {
+        return Ok(None);
+    }
+    let path = str::from_utf8(value).map_or(value, |path| config::clean(path).as_bytes());
+    Ok(Some(ReportPath::FromEnvironment(sys::os_str(keep(path)?))))
+}
+
+/// Copies a value for good: programs overwrite their environment to set their title.
+fn keep(value: &[u8]) -> Result<&'static [u8], ParseError> {
+    let mut copy = Vec::new_in(Pages);
+    copy.try_reserve_exact(value.len()).map_err(|_| ParseError("memory for a copy of it"))?;
+    copy.extend_from_slice(value);
+    Ok(copy.leak())
+}
+
+/// Why a variable is ignored.
+#[derive(Debug, PartialEq)]
+pub(super) enum Complaint {
+    Unknown(Name),
+    Bad(&'static str, Name, ParseError),
+}
+
+impl fmt::Display for Complaint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bad(name, value, error) => write!(f, "ignoring {PREFIX}{name}={value}: {error}"),
+            Self::Unknown(name) => {
+                write!(f, "ignoring {PREFIX}{name}: no such setting; there are")?;
+                VARIABLES.iter().try_for_each(|(name, _)| write!(f, " {PREFIX}{name}"))
+            }
+        }
+    }
+}
+
+impl Config {
+    /// These settings, overridden by the `NODALLOC_` variables. A bad value or an unknown name gets
+    /// one line on stderr and is ignored. A setuid program ignores them all.
+    pub fn with_environment(mut self) -> Self {
+        sys::trusted_environment(|entry| {
+            if let Err(complaint) = self.apply(entry) {
+                sys::print_line(format_args!("{complaint}"));
+            }
+        });
+        self
+    }
+
+    /// Applies one `NAME=value`. An empty value counts as unset.
+    pub(super) fn apply(&mut self, entry: &[u8]) -> Result<(), Complaint> {
+        let Some(entry) = entry.strip_prefix(PREFIX.as_bytes()) else { return Ok(()) };
+        let mut halves = entry.splitn(2, |&byte| byte == b'=');
+        let name = text(halves.next().unwrap_or_default());
+        let value = halves.next().unwrap_or_default();
+        let known = VARIABLES.iter().find(|(known, _)| config::same_word(known, name));
+        let &(name, set) = known.ok_or(Complaint::Unknown(name.into()))?;
+        if config::clean(text(value)).is_empty() {
+            return Ok(());
+        }
+        set(self, value).map_err(|error| Complaint::Bad(name, text(value).into(), error))
+    }
+}

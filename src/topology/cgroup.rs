@@ -1,0 +1,124 @@
+//! The memory limit of the process's control group, in either version of cgroups.
+
+use core::fmt::Display;
+
+use arrayvec::ArrayString;
+
+use crate::config::Limit;
+use crate::sys;
+
+type Path = ArrayString<1024>;
+
+/// Version 1 has no word for "no limit", only a number this large or larger.
+const UNLIMITED: u64 = 1 << 62;
+
+/// The tightest memory limit of this process's cgroup and those above it.
+pub(crate) fn memory_limit() -> Option<usize> {
+    limit_under(&"")
+}
+
+/// A limit in bytes.
+pub(crate) fn resolve(limit: Limit) -> usize {
+    match limit {
+        Limit::Bytes(bytes) => bytes,
+        Limit::Percent(percent) => {
+            let whole = memory_limit().unwrap_or(usize::MAX).min(sys::physical_memory());
+            (whole as f64 * percent / 100.0) as usize
+        }
+    }
+}
+
+/// As [`memory_limit`], in the file system under `root`.
+fn limit_under(root: &dyn Display) -> Option<usize> {
+    let group = Group::find(root)?;
+    let (mount, hidden) = group.mount(root)?;
+    let file = if group.version_1 { "memory.limit_in_bytes" } else { "memory.max" };
+    let mut tightest = UNLIMITED;
+    let mut read = |directory: &str, file: &str, prefix: &str| {
+        let _ = sys::read_fields(format_args!("{root}{mount}{directory}/{file}"), b'\n', |line| {
+            let limit = line.strip_prefix(prefix).and_then(|number| number.parse().ok());
+            tightest = tightest.min(limit.unwrap_or(UNLIMITED));
+        });
+    };
+    let own = group.path.get(hidden..)?;
+    core::iter::successors(Some(own), |path| Some(path.rsplit_once('/')?.0))
+        .for_each(|directory| read(directory, file, ""));
+    if group.version_1 {
+        // This also covers the groups above a container's mount.
+        read(own, "memory.stat", "hierarchical_memory_limit ");
+    }
+    usize::try_from(tightest).ok().filter(|_| tightest < UNLIMITED)
+}
+
+struct Group {
+    version_1: bool,
+    /// Without a slash at the end.
+    path: Path,
+}
+
+fn names_memory(list: &str) -> bool {
+    list.split(',').any(|name| name == "memory")
+}
+
+impl Group {
+    /// Where both versions are in use, the memory controller belongs to version 1 if that lists it.
+    fn find(root: &dyn Display) -> Option<Self> {
+        let mut found = None::<Self>;
+        let visit = |line: &str| {
+            if let Some((controllers, path)) =
+                line.split_once(':').and_then(|l| l.1.split_once(':'))
+                && (names_memory(controllers) || controllers.is_empty() && found.is_none())
+                && let Ok(path) = Path::from(path.trim_end_matches('/'))
+            {
+                found = Some(Self { version_1: !controllers.is_empty(), path });
+            }
+        };
+        sys::read_fields(format_args!("{root}/proc/self/cgroup"), b'\n', visit).ok()?;
+        found
+    }
+
+    /// The mount that shows most of the hierarchy, and how many bytes of `path` lie above it.
+    fn mount(&self, root: &dyn Display) -> Option<(Path, usize)> {
+        let mut best = None::<(Path, usize)>;
+        let visit = |line: &str| {
+            if let Some(mount) = self.mounted_by(line)
+                && best.as_ref().is_none_or(|best| mount.1 <= best.1)
+            {
+                best = Some(mount);
+            }
+        };
+        sys::read_fields(format_args!("{root}/proc/self/mountinfo"), b'\n', visit).ok()?;
+        best
+    }
+
+    /// Reads `ID PARENT DEVICE TOP MOUNT ... - TYPE SOURCE OPTIONS`.
+    fn mounted_by(&self, line: &str) -> Option<(Path, usize)> {
+        let (mount, file_system) = line.split_once(" - ")?;
+        let mut file_system = file_system.split(' ');
+        let ours = match (file_system.next()?, self.version_1) {
+            ("cgroup", true) => names_memory(file_system.nth(1)?),
+            (kind, version_1) => kind == "cgroup2" && !version_1,
+        };
+        let mut paths = mount.split(' ').skip(3).filter(|_| ours);
+        let hidden = self.length_of(&unescape(paths.next()?)?)?;
+        Some((unescape(paths.next()?)?, hidden))
+    }
+
+    /// The length of `top` within `path`, if it is this group or one above it.
+    fn length_of(&self, top: &str) -> Option<usize> {
+        let below = self.path.strip_prefix(top.trim_end_matches('/'))?;
+        (below.is_empty() || below.starts_with('/')).then(|| self.path.len() - below.len())
+    }
+}
+
+/// The kernel writes spaces and backslashes in octal.
+fn unescape(text: &str) -> Option<Path> {
+    let mut pieces = text.split('\\');
+    let mut path = Path::from(pieces.next()?).ok()?;
+    for piece in pieces {
+        let (code, rest) = piece.split_at_checked(3)?;
+        path.try_push(u8::from_str_radix(code, 8).ok()?.into()).ok()?;
+        path.try_push_str(rest).ok()?;
+    }
+    Some(path)
+}

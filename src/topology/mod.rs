@@ -1,0 +1,12 @@
+//! The machine's nodes, CPUs and distances, and how much of it this process may use.
+
+mod cgroup;
+mod error;
+mod machine;
+mod residence;
+mod sysfs;
+
+pub(crate) use cgroup::{memory_limit, resolve};
+pub use error::{NodeError, NodeProblem};
+pub use machine::Topology;
+pub use residence::{Residence, nodes_of};
