@@ -14,14 +14,25 @@ mod topology;
 
 mod backend;
 
+mod registry;
+
 mod process;
 
 pub use backend::{Backend, Block, Span, SpanState};
 pub use config::{HugePages, Limit, NumaMode, ParseError, ProfileMode};
-pub use process::Config;
+pub use process::{Config, ProcessState};
+pub use registry::{Answer, Context, Factory, OwnedBackend, Registry, RegistryError};
 pub use stats::Stats;
 pub use sys::ForkPhase;
 #[cfg(feature = "count-locks")]
 pub use sys::lock_acquisitions;
 pub use topology::{NodeError, NodeProblem, Residence, Topology, nodes_of};
 pub use units::{Bytes, NodeId, NodeSet};
+
+/// What the macros expand to.
+#[doc(hidden)]
+pub mod __private {
+    pub use linkme;
+
+    pub use crate::registry::LINKED_FACTORIES;
+}

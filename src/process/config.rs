@@ -6,6 +6,7 @@ use std::path::Path;
 
 use crate::config::{BackendChoice, HugePages, Limit, NumaMode, ProfileMode};
 use crate::debug::Level;
+use crate::registry::Factory;
 
 /// The settings of a process. Each has a `NODALLOC_` variable as its twin, and the variable wins.
 ///
@@ -28,6 +29,7 @@ pub struct Config {
     pub(crate) profile: ProfileMode,
     pub(crate) report: Option<ReportPath>,
     pub(crate) report_every: Option<Duration>,
+    pub(crate) factories: &'static [Factory],
 }
 
 /// A path that a `const fn` can make.
@@ -69,6 +71,7 @@ impl Config {
             profile: ProfileMode::Off,
             report: None,
             report_every: None,
+            factories: &[],
         }
     }
 
@@ -134,6 +137,11 @@ impl Config {
     /// `NODALLOC_REPORT_EVERY`: also writes the report at this interval, unless it is zero.
     pub const fn report_every(self, interval: Duration) -> Self {
         Self { report_every: if interval.is_zero() { None } else { Some(interval) }, ..self }
+    }
+
+    /// Factories that join the built-in and the linked ones.
+    pub const fn factories(self, factories: &'static [Factory]) -> Self {
+        Self { factories, ..self }
     }
 }
 

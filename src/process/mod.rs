@@ -1,6 +1,13 @@
 //! The settings of the process, and the allocator that each node gets.
 
+mod builtin;
+mod choice;
 mod config;
 mod environment;
+mod shared;
+mod slot;
+mod state;
 
 pub use config::Config;
+pub(crate) use shared::{start, started};
+pub use state::ProcessState;

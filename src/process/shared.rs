@@ -1,0 +1,57 @@
+//! The one state that belongs to the whole process.
+
+use std::sync::OnceLock;
+
+use super::{Config, ProcessState};
+use crate::debug::{self, Level};
+use crate::registry::Registry;
+
+static STATE: OnceLock<ProcessState> = OnceLock::new();
+
+/// Runs no user's code and allocates nothing. The first call wins.
+fn create(config: &Config, is_system_allocator: bool) -> &'static ProcessState {
+    STATE.get_or_init(|| {
+        let config = config.with_environment();
+        if config.log != Level::Silent {
+            debug::set_level(config.log);
+        }
+        let mut state = ProcessState::new(config);
+        state.is_system_allocator = is_system_allocator;
+        state
+    })
+}
+
+/// The process-wide state, with every node decided. The first call's arguments win, and other
+/// threads wait for it. Users' factories run inside it, and must not get here again by allocating.
+#[cold]
+pub(crate) fn start(config: Config, is_system_allocator: bool) -> &'static ProcessState {
+    let state = create(&config, is_system_allocator);
+    state.decision();
+    state
+}
+
+/// The process-wide state, once every node is decided.
+#[inline]
+pub(crate) fn started() -> Option<&'static ProcessState> {
+    STATE.get().filter(|state| state.is_decided())
+}
+
+impl ProcessState {
+    /// The process-wide state. It has the settings of the global allocator if that is nodalloc, or
+    /// else the defaults; in both cases the `NODALLOC_` variables win.
+    pub fn global() -> &'static Self {
+        STATE.get().unwrap_or_else(|| {
+            // If nodalloc is the global allocator, this starts it with its own settings.
+            drop(core::hint::black_box(Box::new(0u8)));
+            create(&Config::new(), false)
+        })
+    }
+}
+
+impl Registry {
+    /// The registry of [`ProcessState::global`]. If nodalloc is the global allocator, its first
+    /// lookup is over: use [`Config::factories`] or [`register_factory!`](crate::register_factory).
+    pub fn global() -> &'static Self {
+        ProcessState::global().registry()
+    }
+}

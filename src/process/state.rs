@@ -1,0 +1,225 @@
+//! The allocator of each node. The first lookup decides every node at once; each back end is built
+//! when its node is first used.
+
+use core::fmt;
+use std::sync::OnceLock;
+
+use allocator_api2::vec::Vec;
+
+use super::builtin::complain;
+use super::choice::{self, Choice};
+use super::config::Config;
+use super::slot::Slot;
+use crate::backend::Backend;
+use crate::config::{BackendChoice, HugePages, NumaMode, ProfileMode};
+use crate::debug::{self, Event, Name};
+use crate::registry::{Circumstances, Context, OwnedBackend, Registry};
+use crate::sys::{self, MemoryPolicy, Pages};
+use crate::topology::{self, Topology};
+use crate::units::{Bytes, NodeId};
+
+/// Gives each node an allocator, from the factories of a [`Registry`].
+///
+/// [`global`](Self::global) is the one under the global allocator. Others are ordinary values, for
+/// frameworks and tests: they read no variables, and give all their memory back when dropped.
+pub struct ProcessState {
+    config: Config,
+    registry: Registry,
+    /// `None` stands for the machine that the process runs on.
+    topology: Option<Topology>,
+    pub(super) is_system_allocator: bool,
+    decision: OnceLock<Decision>,
+}
+
+pub(super) struct Decision {
+    circumstances: Circumstances,
+    /// By node number.
+    nodes: Vec<Node, Pages>,
+}
+
+#[derive(Default)]
+struct Node {
+    choice: Option<Choice>,
+    backend: Slot,
+}
+
+impl ProcessState {
+    /// A state over the [standard](Registry::standard) registry.
+    pub fn new(config: Config) -> Self {
+        Self::with_registry(config, Registry::standard())
+    }
+
+    /// A state over `registry`, which the factories and visitors of `config` join.
+    pub fn with_registry(mut config: Config, registry: Registry) -> Self {
+        config.factories.iter().for_each(|&factory| complain(registry.register(factory)));
+        if let Err(error) = config.backend.check() {
+            sys::print_line(format_args!(
+                "ignoring back end {}: {error}",
+                Name::new(config.backend.0)
+            ));
+            config.backend = BackendChoice::default();
+        }
+        if config.report.is_some() {
+            config.profile = config.profile.max(ProfileMode::Sample);
+        }
+        let decision = OnceLock::new();
+        Self { config, registry, topology: None, is_system_allocator: false, decision }
+    }
+
+    /// This state on another machine, such as one [from a copy of sysfs](Topology::from_sysfs).
+    /// Every node is decided anew.
+    #[must_use]
+    pub fn on(self, topology: Topology) -> Self {
+        Self { topology: Some(topology), decision: OnceLock::new(), ..self }
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The registry. It takes more factories and visitors until the first lookup.
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// The machine.
+    pub fn topology(&self) -> &Topology {
+        self.topology.as_ref().unwrap_or_else(|| Topology::current())
+    }
+
+    /// Whether each node gets memory of its own. It does not on a machine with one node, with NUMA
+    /// turned off, or under a policy inherited from `numactl`.
+    pub fn places_memory(&self) -> bool {
+        self.decision().circumstances.places_memory
+    }
+
+    /// The name of the factory that `node` got. It is empty if none accepted, or there is no such node.
+    pub fn factory_name(&self, node: NodeId) -> Name {
+        self.choice(node).map_or("", |choice| choice.factory.name()).into()
+    }
+
+    /// Whether `node` is left to the system allocator.
+    pub(crate) fn uses_base(&self, node: NodeId) -> bool {
+        self.choice(node).is_some_and(|choice| choice.factory.is_system())
+    }
+
+    pub(crate) fn any_base(&self) -> bool {
+        self.topology().nodes().iter().any(|node| self.uses_base(node))
+    }
+
+    /// The node's own back end. `None` for `base`, and if it cannot be built now.
+    #[inline]
+    pub(crate) fn backend(&self, node: NodeId) -> Option<&dyn Backend> {
+        let slot = &self.decision().nodes.get(node.index())?.backend;
+        slot.get().or_else(|| {
+            let bound = self.places_memory() && self.config.numa == NumaMode::Local;
+            let policy = if bound { MemoryPolicy::Preferred(node) } else { MemoryPolicy::Inherit };
+            slot.fill(self.build(node, policy)?)
+        })
+    }
+
+    /// A further back end from the factory of `node`.
+    #[cold]
+    pub(crate) fn build(&self, node: NodeId, policy: MemoryPolicy) -> Option<OwnedBackend> {
+        let Choice { factory, named } = *self.choice(node)?;
+        let context = self.context(node, self.decision().circumstances);
+        factory.build(&Context { named, policy, ..context })
+    }
+
+    fn choice(&self, node: NodeId) -> Option<&Choice> {
+        self.decision().nodes.get(node.index())?.choice.as_ref()
+    }
+
+    fn context(&self, node: NodeId, circumstances: Circumstances) -> Context<'_> {
+        let policy = MemoryPolicy::Inherit;
+        Context { node, topology: self.topology(), circumstances, named: false, policy }
+    }
+
+    pub(super) fn is_decided(&self) -> bool {
+        self.decision.get().is_some()
+    }
+
+    #[inline]
+    pub(super) fn decision(&self) -> &Decision {
+        self.decision.get_or_init(|| self.decide())
+    }
+
+    /// Whether memory is placed, and how the log puts it.
+    fn numa_state(&self) -> (bool, &'static str) {
+        match self.config.numa {
+            NumaMode::Off => (false, "off"),
+            _ if !self.topology().is_numa() => (false, "not needed on one node"),
+            _ if sys::inherits_policy() => (false, "left to the inherited policy"),
+            NumaMode::Local => (true, "local"),
+            NumaMode::FirstTouch => (true, "first-touch"),
+            NumaMode::Interleave => (true, "interleave"),
+        }
+    }
+
+    #[cold]
+    fn decide(&self) -> Decision {
+        let entries = self.registry.seal();
+        for factory in &entries.factories {
+            let (priority, location) = (factory.priority(), factory.location());
+            debug::emit(Event::Registered { factory: factory.name().into(), priority, location });
+        }
+        let Config { backend: setting, use_bfc, huge_pages, node_limit, limit, .. } = self.config;
+        let (places_memory, numa) = self.numa_state();
+        let is_system_allocator = self.is_system_allocator;
+        let circumstances =
+            Circumstances { places_memory, use_bfc, is_system_allocator, huge_pages };
+        let limit =
+            [node_limit, limit].into_iter().flatten().map(topology::resolve).min().map(Bytes);
+
+        let online = self.topology().nodes();
+        choice::check_names(setting, &entries.factories, &online);
+        let mut nodes = Vec::new_in(Pages);
+        let len = online.iter().last().map_or(0, |last| last.index() + 1);
+        // Without a table no node has a factory, and every allocation fails cleanly.
+        if nodes.try_reserve_exact(len).is_ok() {
+            nodes.resize_with(len, Node::default);
+        }
+        for node in online.iter() {
+            let choice =
+                choice::choose(&entries.factories, setting, self.context(node, circumstances));
+            if let (Some(Choice { factory, named }), Some(entry)) =
+                (choice, nodes.get_mut(node.index()))
+            {
+                let reason =
+                    if named { "named in the settings" } else { "highest priority to accept" };
+                debug::emit(Event::Chosen {
+                    node,
+                    factory: factory.name().into(),
+                    reason,
+                    limit,
+                    numa,
+                });
+                entry.choice = choice;
+            }
+        }
+        self.log_features(places_memory);
+        Decision { circumstances, nodes }
+    }
+
+    fn log_features(&self, places_memory: bool) {
+        let Config { huge_pages, release_after, profile, report, .. } = self.config;
+        let features = [
+            ("numa", sys::MAPS_PAGES, places_memory),
+            ("huge-pages", sys::MAPS_PAGES, huge_pages != HugePages::Never),
+            ("timed-release", sys::MAPS_PAGES, release_after.is_some()),
+            ("sampling", true, profile != ProfileMode::Off),
+            ("tracking", true, profile == ProfileMode::Track),
+            ("report", true, report.is_some()),
+        ];
+        for (name, compiled, wanted) in features {
+            debug::emit(Event::Feature { name, compiled, active: compiled && wanted });
+        }
+    }
+}
+
+impl fmt::Debug for ProcessState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProcessState").field("config", &self.config).finish_non_exhaustive()
+    }
+}
