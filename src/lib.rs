@@ -26,6 +26,8 @@ pub use stats::Stats;
 pub use sys::ForkPhase;
 #[cfg(feature = "count-locks")]
 pub use sys::lock_acquisitions;
+#[cfg(feature = "hwloc")]
+pub use topology::hwloc;
 pub use topology::{NodeError, NodeProblem, Residence, Topology, nodes_of};
 pub use units::{Bytes, NodeId, NodeSet};
 

@@ -104,3 +104,6 @@ impl Config {
         set(self, value).map_err(|error| Complaint::Bad(name, text(value).into(), error))
     }
 }
+
+#[cfg(test)]
+mod tests;

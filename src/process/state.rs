@@ -211,6 +211,7 @@ impl ProcessState {
             ("sampling", true, profile != ProfileMode::Off),
             ("tracking", true, profile == ProfileMode::Track),
             ("report", true, report.is_some()),
+            ("hwloc", cfg!(feature = "hwloc"), true),
         ];
         for (name, compiled, wanted) in features {
             debug::emit(Event::Feature { name, compiled, active: compiled && wanted });

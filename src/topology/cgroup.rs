@@ -122,3 +122,54 @@ fn unescape(text: &str) -> Option<Path> {
     }
     Some(path)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn limit(cgroup: &str, mounts: &str, files: &[(&str, &str)]) -> Option<usize> {
+        let root = tempfile::tempdir().unwrap();
+        let overlay = format!("1 0 0:1 / / rw - overlay overlay {}\n", "lower:".repeat(1000));
+        let proc = [("proc/self/cgroup", cgroup), ("proc/self/mountinfo", &(overlay + mounts))];
+        for (path, text) in proc.iter().chain(files) {
+            let path = root.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        limit_under(&root.path().display())
+    }
+
+    const VERSION_2: &str = "2 1 0:2 / /cg rw shared:9 - cgroup2 cgroup2 rw\n";
+
+    #[test]
+    fn the_tightest_limit_up_the_hierarchy_counts() {
+        let files = [
+            ("cg/a/b/c/memory.max", "max\n"),
+            ("cg/a/b/memory.max", "3000\n"),
+            ("cg/a/memory.max", "2000\n"),
+            ("cg/other/memory.max", "1000\n"),
+        ];
+        assert_eq!(limit("0::/a/b/c\n", VERSION_2, &files), Some(2000));
+        assert_eq!(limit("0::/\n", VERSION_2, &files), None);
+        assert_eq!(limit("0::/\n", VERSION_2, &[("cg/memory.max", "500\n")]), Some(500));
+    }
+
+    #[test]
+    fn version_1_is_found_beside_version_2_and_inside_a_container() {
+        let groups = "5:cpu,memory:/pod\\x2d1/job\n4:pids:/elsewhere\n0::/\n";
+        let mounts =
+            format!("{VERSION_2}3 1 0:3 /pod\\134x2d1 /v\\0401 rw - cgroup none rw,cpu,memory");
+        let endless = ("v 1/job/memory.limit_in_bytes", "9223372036854771712\n");
+        assert_eq!(limit(groups, &mounts, &[endless]), None);
+        let above = ("v 1/memory.limit_in_bytes", "4096\n");
+        assert_eq!(limit(groups, &mounts, &[endless, above]), Some(4096));
+        let hidden = ("v 1/job/memory.stat", "cache 1\nhierarchical_memory_limit 2048\n");
+        assert_eq!(limit(groups, &mounts, &[endless, above, hidden]), Some(2048));
+    }
+
+    #[test]
+    fn a_mount_of_another_group_is_not_ours() {
+        let mounts = "2 1 0:2 /pod /cg rw - cgroup2 cgroup2 rw\n";
+        assert_eq!(limit("0::/pod2\n", mounts, &[("cg/memory.max", "500\n")]), None);
+    }
+}

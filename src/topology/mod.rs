@@ -2,6 +2,8 @@
 
 mod cgroup;
 mod error;
+#[cfg(feature = "hwloc")]
+pub mod hwloc;
 mod machine;
 mod residence;
 mod sysfs;
