@@ -18,6 +18,7 @@ pub struct Block {
 
 /// A run of addresses in a memory map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Span {
     /// Where it starts.
     pub address: usize,
@@ -29,6 +30,7 @@ pub struct Span {
 
 /// What a [`Span`] holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 pub enum SpanState {
     /// Live blocks.
     InUse,

@@ -2,6 +2,7 @@
 
 /// What an allocator holds, and has held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// Successful allocations so far.

@@ -25,6 +25,7 @@ impl fmt::Display for Bytes {
 
 /// The kernel's number for a NUMA node. Numbers can be sparse.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct NodeId(u16);
 
 impl NodeId {

@@ -77,6 +77,8 @@ pub(crate) fn emit(event: Event) {
         channel.recent.push(record);
     }
     drop(channel);
+    #[cfg(feature = "tracing")]
+    super::news::announce();
     if prints(event.level()) {
         sys::print_line(format_args!("{event}"));
     }

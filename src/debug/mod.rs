@@ -5,6 +5,8 @@
 mod channel;
 mod event;
 mod name;
+#[cfg(feature = "tracing")]
+pub(crate) mod news;
 
 pub use channel::{Record, events, events_since, set_level};
 pub(crate) use channel::{emit, on_fork, prints};

@@ -51,6 +51,13 @@ impl fmt::Debug for Name {
     }
 }
 
+#[cfg(feature = "serde")]
+impl serde::Serialize for Name {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
 /// Prints text so that it cannot start a new line or steer a terminal.
 pub(crate) struct OneLine<'a>(pub &'a str);
 

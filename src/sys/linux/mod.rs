@@ -1,12 +1,14 @@
 //! Linux, with glibc or musl.
 
 mod host;
+mod introspect;
 mod memory;
 mod numa;
 mod process;
 mod thread;
 
 pub(crate) use host::*;
+pub(crate) use introspect::*;
 pub(crate) use memory::*;
 pub(crate) use numa::*;
 pub(crate) use process::*;

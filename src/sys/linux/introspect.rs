@@ -1,0 +1,130 @@
+//! What the process can find out about itself, and leave behind for its children.
+
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ptr;
+use core::sync::atomic::{AtomicPtr, Ordering};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use super::checked;
+
+// The unwinder that the standard library links for panics.
+unsafe extern "C" {
+    fn _Unwind_Backtrace(
+        visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,
+        state: *mut c_void,
+    ) -> c_int;
+    fn _Unwind_GetIP(frame: *mut c_void) -> usize;
+
+    static mut environ: *mut *const c_char;
+}
+
+/// Fills `calls` with an address inside each call in progress, innermost first.
+pub(crate) fn walk_stack(calls: &mut [usize]) -> &[usize] {
+    const GO_ON: c_int = 0;
+    const STOP: c_int = 5;
+    type Unfilled<'a> = core::slice::IterMut<'a, usize>;
+
+    unsafe extern "C" fn visit(frame: *mut c_void, unfilled: *mut c_void) -> c_int {
+        // SAFETY: the unwinder passes a live frame, and the state that it was given below.
+        let (back, unfilled) = unsafe { (_Unwind_GetIP(frame), &mut *unfilled.cast::<Unfilled>()) };
+        // A return address belongs to the line after the call.
+        let Some(call) = back.checked_sub(1) else { return STOP };
+        let Some(slot) = unfilled.next() else { return STOP };
+        *slot = call;
+        GO_ON
+    }
+
+    let mut unfilled: Unfilled = calls.iter_mut();
+    // SAFETY: `visit` is given the type that it expects.
+    unsafe { _Unwind_Backtrace(visit, ptr::from_mut(&mut unfilled).cast()) };
+    let left = unfilled.len();
+    &calls[..calls.len() - left]
+}
+
+/// Part of a file that is mapped as code.
+pub(crate) struct CodeMapping {
+    pub addresses: core::ops::Range<usize>,
+    pub file_offset: usize,
+    /// The file, as people know it.
+    pub path: PathBuf,
+    /// Where to read it. The executable stays readable after a deployment replaces it.
+    pub contents: PathBuf,
+}
+
+/// The code in this process, by address. It allocates.
+pub(crate) fn code_mappings() -> Vec<CodeMapping> {
+    let executable = std::env::current_exe().unwrap_or_default();
+    let parse = |line: &[u8]| {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut text = || str::from_utf8(fields.next()?).ok();
+        let hex = |digits| usize::from_str_radix(digits, 16).ok();
+        let (start, end) = text()?.split_once('-')?;
+        text().filter(|access| access.contains('x'))?;
+        let file_offset = hex(text()?)?;
+        let path = PathBuf::from(OsStr::from_bytes(fields.nth(2)?.trim_ascii_start()));
+        let contents = if path == executable { "/proc/self/exe".into() } else { path.clone() };
+        let mapping =
+            CodeMapping { addresses: hex(start)?..hex(end)?, file_offset, path, contents };
+        mapping.path.is_absolute().then_some(mapping)
+    };
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    maps.split(|&byte| byte == b'\n').filter_map(parse).collect()
+}
+
+/// The kernel's number for this thread.
+pub(crate) fn thread_id() -> u32 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// The name of a running thread of this process. It allocates.
+pub(crate) fn thread_name(id: u32) -> Option<String> {
+    let name = std::fs::read(format!("/proc/self/task/{id}/comm")).ok()?;
+    Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
+}
+
+/// A number that all libraries in a process share, and that `exec` changes.
+pub(crate) fn image_id() -> u64 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::getauxval(libc::AT_RANDOM) as u64 }
+}
+
+/// Runs `handler` when the process exits normally.
+pub(crate) fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler is a safe function, and the C library runs it before unloading its code.
+    unsafe { libc::atexit(handler) };
+}
+
+/// Runs `work`, which may make any C call, and leaves `errno` as it was.
+pub(crate) fn keeping_errno(work: impl FnOnce()) {
+    let _ = checked(|| {
+        work();
+        0i8
+    });
+}
+
+/// Gives an environment variable a value that is made from its old one. It allocates.
+///
+/// `setenv` takes a lock that the allocator's caller may hold, and frees the list under other
+/// threads that read it. This publishes a new list instead, and leaves the old one intact.
+pub(crate) fn swap_variable(name: &str, value: impl FnOnce(Option<&[u8]>) -> Vec<u8>) {
+    // SAFETY: `environ` is an aligned pointer that lives as long as the process.
+    let list = unsafe { AtomicPtr::from_ptr(&raw mut environ) };
+    let prefix = format!("{name}=").into_bytes();
+    let (mut entries, mut old) = (Vec::new(), None);
+    let mut next = list.load(Ordering::Acquire);
+    // SAFETY: the list is null, or ends with a null entry.
+    while let Some(&entry) = unsafe { next.as_ref() }.filter(|entry| !entry.is_null()) {
+        // SAFETY: entries are C strings.
+        match unsafe { CStr::from_ptr(entry) }.to_bytes().strip_prefix(&*prefix) {
+            Some(value) => old = Some(value),
+            None => entries.push(entry),
+        }
+        next = next.wrapping_add(1);
+    }
+    let entry = [prefix, value(old), vec![0]].concat().leak();
+    entries.extend([entry.as_ptr().cast(), ptr::null()]);
+    list.store(entries.leak().as_mut_ptr(), Ordering::Release);
+}
