@@ -12,7 +12,16 @@ mod stats;
 
 mod topology;
 
+pub mod rounder;
+pub mod source;
+
 mod backend;
+mod error;
+mod supplier;
+mod table;
+
+pub mod bfc;
+pub mod pool;
 
 mod registry;
 
@@ -22,6 +31,11 @@ pub use backend::{Backend, Block, Span, SpanState};
 pub use config::{HugePages, Limit, NumaMode, ParseError, ProfileMode};
 pub use process::{Config, ProcessState};
 pub use registry::{Answer, Context, Factory, OwnedBackend, Registry, RegistryError};
+pub use bfc::Bfc;
+pub use error::{AllocError, Cause, Misuse};
+pub use pool::Pool;
+pub use rounder::Rounder;
+pub use source::Source;
 pub use stats::Stats;
 pub use sys::ForkPhase;
 #[cfg(feature = "count-locks")]

@@ -67,3 +67,38 @@ pub(crate) fn next_window() -> usize {
     let taken = TAKEN.fetch_add(1, Relaxed).checked_rem(windows);
     taken.map_or(0, |taken| (windows - taken) << WINDOW_SHIFT)
 }
+
+/// Sets addresses aside, without access to them and without committing memory.
+pub(crate) fn reserve(size: usize) -> Result<usize, Errno> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: without `MAP_FIXED` the call replaces nothing.
+    let map = || unsafe { libc::mmap(ptr::null_mut(), size, libc::PROT_NONE, flags, -1, 0) };
+    checked(|| map() as isize).map(isize::cast_unsigned)
+}
+
+/// Makes reserved addresses usable. They read as zero.
+///
+/// # Safety
+/// The range is part of the caller's reservation.
+pub(crate) unsafe fn commit(start: usize, size: usize) -> Result<(), Errno> {
+    // A refused `MAP_FIXED` could leave a hole in the reservation; this cannot.
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: the caller's promise.
+    checked(|| unsafe { libc::mprotect(start as *mut _, size, access) }).map(drop)
+}
+
+/// Releases committed memory, and keeps its addresses reserved.
+///
+/// # Safety
+/// The range is committed, and is not used until it is committed again.
+pub(crate) unsafe fn decommit(start: usize, size: usize) {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+    // SAFETY: the caller's promise.
+    let replace = || unsafe { libc::mmap(start as *mut _, size, libc::PROT_NONE, flags, -1, 0) };
+    // At the limit on mappings the range stays usable, and must still read as zero next time.
+    // SAFETY: the caller's promise.
+    if checked(|| replace() as isize).is_err() && !unsafe { discard(start, size) } {
+        // SAFETY: the range is still committed.
+        unsafe { ptr::write_bytes(start as *mut u8, 0, size) };
+    }
+}

@@ -84,3 +84,9 @@ fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: the call touches no memory.
     checked(|| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) }).is_ok()
 }
+
+/// A number that no other running thread has.
+pub(crate) fn thread_token() -> usize {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::pthread_self() as usize }
+}

@@ -1,0 +1,368 @@
+//! Best fit with coalescing over plain numbers: no lock, no source, no unsafe code.
+//!
+//! 1. Chunks tile all addresses, in one list from low to high. What the arena lacks is a gap.
+//! 2. No two free chunks touch. Regions that must not merge have an empty gap between them.
+//! 3. A free chunk is on the list for its size, and a gap is on the list of gaps.
+//! 4. A free or held chunk lists its fresh runs, which have no pages, from low to high. No two touch.
+//! 5. `capacity = used + fresh + retained`.
+//!
+//! Allocating takes at most [`SPARE_RECORDS`] records, and freeing takes none.
+
+#![forbid(unsafe_code)]
+
+mod bins;
+mod check;
+mod fresh;
+mod regions;
+
+use core::ops::Range;
+
+use bins::{Bins, List};
+
+use crate::table::{Id, Keyed, Record, Table};
+
+pub(super) type ChunkId = Id<Chunk>;
+
+/// The most that one operation takes: two cuts, each through a fresh run.
+const SPARE_RECORDS: usize = 4;
+/// How many chunks that may not fit are tried before one that must.
+const PROBES: usize = 12;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// Not a chunk: slot 0, a vacant record or a fresh run.
+    #[default]
+    Other,
+    Free,
+    Used,
+    /// Free, but out of the bins while its pages are being released.
+    Held,
+    Gap,
+}
+
+/// One cache line.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(align(64))]
+pub(super) struct Chunk {
+    pub address: usize,
+    pub size: usize,
+    /// What the owner of a used chunk asked for, and its number.
+    pub requested: usize,
+    pub serial: u64,
+    /// Neighbours by address.
+    below: ChunkId,
+    above: ChunkId,
+    /// Neighbours on `list`. A used chunk is on none, and lends `next` to the index.
+    previous: ChunkId,
+    next: ChunkId,
+    first_fresh: ChunkId,
+    last_fresh: ChunkId,
+    list: List,
+    pub kind: Kind,
+}
+
+impl Chunk {
+    #[inline(always)]
+    pub(super) fn end(&self) -> usize {
+        self.address + self.size
+    }
+
+    pub(super) fn range(&self) -> Range<usize> {
+        self.address..self.end()
+    }
+
+    /// The bytes to skip so that a block is aligned, if it then fits.
+    #[inline(always)]
+    fn padding(&self, size: usize, align: usize) -> Option<usize> {
+        let padding = self.address.wrapping_neg() & (align - 1);
+        (self.size >= size + padding).then_some(padding)
+    }
+}
+
+impl Record for Chunk {
+    #[inline(always)]
+    fn chain(&self) -> ChunkId {
+        self.next
+    }
+
+    #[inline(always)]
+    fn set_chain(&mut self, next: ChunkId) {
+        self.next = next;
+    }
+}
+
+impl Keyed for Chunk {
+    #[inline(always)]
+    fn key(&self) -> usize {
+        self.address
+    }
+}
+
+/// Sizes are from 1 to `isize::MAX`, and alignments are powers of two.
+pub(super) struct Chunks {
+    pub table: Table<Chunk>,
+    bins: Bins,
+    pub capacity: usize,
+    pub used: usize,
+    pub fresh: usize,
+}
+
+impl Chunks {
+    pub(super) fn new() -> Option<Self> {
+        // As "no fresh run", slot 0 starts above every block.
+        let table = Table::new(Chunk { address: usize::MAX, ..Chunk::default() })?;
+        let mut chunks = Self { table, bins: Bins::new()?, capacity: 0, used: 0, fresh: 0 };
+        let all = Chunk { size: usize::MAX, kind: Kind::Gap, ..Chunk::default() };
+        let all = chunks.insert_above(ChunkId::NONE, all);
+        chunks.link(all, List::GAPS);
+        Some(chunks)
+    }
+
+    #[inline(always)]
+    pub(super) fn retained(&self) -> usize {
+        self.capacity - self.used - self.fresh
+    }
+
+    pub(super) fn metadata(&self) -> usize {
+        self.table.bytes() + Bins::BYTES
+    }
+
+    /// Makes room for the records of one operation.
+    #[inline(always)]
+    pub(super) fn reserve(&mut self) -> Option<()> {
+        self.table.reserve(SPARE_RECORDS)
+    }
+
+    /// The best free chunk for a block. It is `None` only if no chunk fits.
+    #[inline(always)]
+    pub(super) fn find(&self, size: usize, align: usize) -> Option<ChunkId> {
+        let list = self.bins.first_from(List::of(size))?;
+        let head = self.bins.head(list);
+        match self.table[head].padding(size, align) {
+            Some(_) => Some(head),
+            None => self.search(list, size, align),
+        }
+    }
+
+    #[inline(never)]
+    fn search(&self, from: List, size: usize, align: usize) -> Option<ChunkId> {
+        let fits = |(id, chunk): (ChunkId, &Chunk)| chunk.padding(size, align).map(|_| id);
+        let (mut list, mut probes) = (from, PROBES);
+        while probes > 0 {
+            for candidate in self.on(list).take(probes) {
+                probes -= 1;
+                if let Some(id) = fits(candidate) {
+                    return Some(id);
+                }
+            }
+            list = self.bins.first_from(list.next())?;
+        }
+        // The next list's head fits unless the alignment is in the way.
+        let certain = List::of(size + (align - 1)).cold().next();
+        let heads = [Some(list), self.bins.first_from(certain)].into_iter().flatten();
+        let mut heads = heads.filter_map(|list| self.on(list).next());
+        heads.find_map(fits).or_else(|| self.free_from(from).find_map(fits))
+    }
+
+    fn on(&self, list: List) -> impl Iterator<Item = (ChunkId, &Chunk)> {
+        self.table.walk(self.bins.head(list), |chunk| chunk.next)
+    }
+
+    fn free_from(&self, from: List) -> impl Iterator<Item = (ChunkId, &Chunk)> {
+        let next = |list: &List| self.bins.first_from(list.next());
+        core::iter::successors(self.bins.first_from(from), next).flat_map(|list| self.on(list))
+    }
+
+    pub(super) fn largest_free(&self) -> usize {
+        let top = self.bins.last().into_iter().flat_map(|list| self.free_from(list.warm()));
+        top.map(|(_, chunk)| chunk.size).max().unwrap_or(0)
+    }
+
+    /// Every chunk from `first` up.
+    pub(super) fn upward(&self, first: ChunkId) -> impl Iterator<Item = (ChunkId, &Chunk)> {
+        self.table.walk(first, |chunk| chunk.above)
+    }
+
+    pub(super) fn lowest(&self) -> ChunkId {
+        self.table[ChunkId::NONE].above
+    }
+
+    /// Cuts a block from the low end of the chunk that `find` gave, after `reserve`. Returns it
+    /// with its longest fresh run.
+    #[inline(always)]
+    pub(super) fn take(
+        &mut self,
+        mut id: ChunkId,
+        size: usize,
+        align: usize,
+    ) -> (ChunkId, Range<usize>) {
+        if self.table[id].address & (align - 1) != 0 {
+            id = self.skip_padding(id, align);
+        }
+        let Chunk { address, size: whole, below, .. } = self.table[id];
+        let fresh = self.use_fresh(id, address + size);
+        self.used += size;
+        if whole == size {
+            self.unlink(id);
+            self.table[id].kind = Kind::Used;
+            return (id, fresh);
+        }
+        // The rest keeps the record, and with it its fresh runs and often its place in a bin.
+        self.trim_front(id, size);
+        let block = Chunk { address, size, kind: Kind::Used, ..Chunk::default() };
+        (self.insert_between(below, id, block), fresh)
+    }
+
+    #[inline(never)]
+    fn skip_padding(&mut self, id: ChunkId, align: usize) -> ChunkId {
+        let list = self.table[id].list;
+        self.unlink(id);
+        let upper = self.split(id, self.table[id].address.next_multiple_of(align));
+        self.file(id, list);
+        self.file(upper, list);
+        upper
+    }
+
+    #[inline(always)]
+    fn trim_front(&mut self, id: ChunkId, bytes: usize) {
+        let chunk = &mut self.table[id];
+        chunk.address += bytes;
+        chunk.size -= bytes;
+        let list = List::of(chunk.size).as_cold_as(chunk.list);
+        self.relink(id, list);
+    }
+
+    #[inline(always)]
+    pub(super) fn free(&mut self, id: ChunkId) {
+        let Chunk { address, size, below, above, .. } = self.table[id];
+        self.used -= size;
+        let is_free = |id: ChunkId| self.table[id].kind == Kind::Free;
+        // A neighbour's record is kept, for the same reasons as in `take`.
+        let merged = match (is_free(below), is_free(above)) {
+            (false, false) => {
+                self.table[id].kind = Kind::Free;
+                return self.link(id, List::of(size));
+            }
+            (false, true) => {
+                self.table[above].address = address;
+                above
+            }
+            (true, false) => below,
+            (true, true) => {
+                self.unlink(above);
+                self.absorb(below, above);
+                below
+            }
+        };
+        self.remove(id);
+        self.table[merged].size += size;
+        self.relink(merged, List::of(self.table[merged].size));
+    }
+
+    /// Moves the end of a used chunk, if the chunk above allows it.
+    pub(super) fn resize(&mut self, id: ChunkId, size: usize) -> Option<()> {
+        let Chunk { address, size: before, above, .. } = self.table[id];
+        if size < before {
+            self.reserve()?;
+            let rest = self.split(id, address + size);
+            self.free(rest);
+        } else if size > before {
+            let more = size - before;
+            if self.free_above(id) < more {
+                return None;
+            }
+            self.use_fresh(above, address + size);
+            if self.table[above].size == more {
+                self.unlink(above);
+                self.remove(above);
+            } else {
+                self.trim_front(above, more);
+            }
+            self.table[id].size = size;
+            self.used += more;
+        }
+        Some(())
+    }
+
+    pub(super) fn free_above(&self, id: ChunkId) -> usize {
+        self.free_size(self.table[id].above)
+    }
+
+    fn free_size(&self, id: ChunkId) -> usize {
+        if self.table[id].kind == Kind::Free { self.table[id].size } else { 0 }
+    }
+
+    /// Cuts a chunk that is on no list at address `at`, and returns the upper part.
+    fn split(&mut self, id: ChunkId, at: usize) -> ChunkId {
+        let Chunk { address, size, kind, .. } = self.table[id];
+        self.table[id].size = at - address;
+        let upper = Chunk { address: at, size: address + size - at, kind, ..Chunk::default() };
+        let upper = self.insert_above(id, upper);
+        self.divide_fresh(id, upper);
+        upper
+    }
+
+    /// Adds `upper`, which is on no list, to `lower`.
+    #[inline(always)]
+    fn absorb(&mut self, lower: ChunkId, upper: ChunkId) {
+        self.table[lower].size += self.table[upper].size;
+        if self.table[upper].first_fresh.is_some() {
+            self.join_fresh(lower, upper);
+        }
+        self.remove(upper);
+    }
+
+    fn insert_above(&mut self, below: ChunkId, chunk: Chunk) -> ChunkId {
+        self.insert_between(below, self.table[below].above, chunk)
+    }
+
+    #[inline(always)]
+    fn insert_between(&mut self, below: ChunkId, above: ChunkId, chunk: Chunk) -> ChunkId {
+        let id = self.table.insert(Chunk { below, above, ..chunk });
+        self.table[below].above = id;
+        self.table[above].below = id;
+        id
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, id: ChunkId) {
+        let Chunk { below, above, .. } = self.table[id];
+        self.table[id].kind = Kind::Other;
+        self.table.remove(id);
+        self.table[below].above = above;
+        self.table[above].below = below;
+    }
+
+    /// Puts a free chunk or a gap on its list. A free one is as cold as `was`.
+    fn file(&mut self, id: ChunkId, was: List) {
+        let Chunk { size, kind, .. } = self.table[id];
+        self.link(id, if kind == Kind::Gap { List::GAPS } else { List::of(size).as_cold_as(was) });
+    }
+
+    #[inline(always)]
+    fn relink(&mut self, id: ChunkId, list: List) {
+        if self.table[id].list != list {
+            self.unlink(id);
+            self.link(id, list);
+        }
+    }
+
+    #[inline(always)]
+    fn link(&mut self, id: ChunkId, list: List) {
+        let next = self.bins.push(list, id);
+        let chunk = &mut self.table[id];
+        (chunk.list, chunk.previous, chunk.next) = (list, ChunkId::NONE, next);
+        self.table[next].previous = id;
+    }
+
+    #[inline(always)]
+    fn unlink(&mut self, id: ChunkId) {
+        let Chunk { list, previous, next, .. } = self.table[id];
+        self.table[next].previous = previous;
+        if previous.is_some() {
+            self.table[previous].next = next;
+        } else {
+            self.bins.pop(list, next);
+        }
+    }
+}

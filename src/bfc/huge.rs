@@ -1,0 +1,90 @@
+//! When an arena asks for huge pages: while it is large and growing.
+//!
+//! A small arena would waste most of one. In a sparse arena the kernel would fill the holes that
+//! releases have made. Advice goes to whole extents, so it never adds a mapping.
+
+use core::ops::Range;
+
+use super::Bfc;
+use super::state::State;
+use crate::rounder::Rounder;
+use crate::source::Source;
+use crate::sys::{Guard, HUGE_PAGE};
+
+/// Follows the resident size, and says when the advice changes.
+pub(super) struct Density {
+    pub huge: bool,
+    /// Without huge pages, the size that brings them. With them, the highest size since.
+    mark: usize,
+}
+
+impl Default for Density {
+    fn default() -> Self {
+        Self { huge: false, mark: HUGE_PAGE }
+    }
+}
+
+impl Density {
+    #[inline]
+    pub(super) fn grew_to(&mut self, resident: usize) -> bool {
+        if resident <= self.mark {
+            return false;
+        }
+        self.mark = resident;
+        !core::mem::replace(&mut self.huge, true)
+    }
+
+    pub(super) fn shrank_to(&mut self, resident: usize) -> bool {
+        if self.huge && resident > self.mark - self.mark / 4 {
+            return false;
+        }
+        let regrown = resident + HUGE_PAGE.max(resident / 8);
+        self.mark = if self.huge { regrown } else { regrown.min(self.mark) };
+        core::mem::replace(&mut self.huge, false)
+    }
+}
+
+impl<S: Source, R: Rounder> Bfc<S, R> {
+    /// Call after handing out fresh memory, and before its owner can touch it.
+    #[inline]
+    pub(super) fn note_growth(&self, state: &mut Guard<'_, State>) {
+        let resident = state.resident();
+        if state.density.grew_to(resident) {
+            self.advise_all(state);
+        }
+    }
+
+    #[cold]
+    pub(super) fn advise_all(&self, state: &mut Guard<'_, State>) {
+        let mut from = 0;
+        while let Some(extent) = extent_from(state, from) {
+            from = extent.end;
+            self.advise(state, extent, 0);
+        }
+    }
+
+    /// Gives the current advice for `range`, and again if it changed in the meantime. `in_transit`
+    /// of its bytes are not in the arena yet.
+    pub(super) fn advise(
+        &self,
+        state: &mut Guard<'_, State>,
+        range: Range<usize>,
+        in_transit: usize,
+    ) {
+        let mut given = None;
+        while self.supplier.can.huge_page_advice && given != Some(state.density.huge) {
+            let huge = *given.insert(state.density.huge);
+            self.transit(state, in_transit, || self.supplier.advise_huge(range.clone(), huge));
+        }
+    }
+}
+
+/// The first run of touching regions at or above `from`.
+fn extent_from(state: &State, from: usize) -> Option<Range<usize>> {
+    let mut regions = state.regions.iter().skip(state.regions_below(from));
+    let mut extent = regions.next()?.range();
+    while let Some(next) = regions.next().filter(|next| next.address == extent.end) {
+        extent.end = next.end();
+    }
+    Some(extent)
+}

@@ -1,0 +1,289 @@
+//! A cache of whole buffers, by size, that evicts the least recently used.
+//!
+//! Buffers carry no header: their records are in `shelves`. The lock is never held across a call
+//! to the source or the rounder.
+
+mod backend;
+mod builder;
+mod room;
+mod shelves;
+
+use core::fmt;
+
+pub use builder::PoolBuilder;
+use room::Room;
+use shelves::{BufferId, Shelves};
+
+use crate::error::{Cause, Misuse};
+use crate::rounder::{Geometric, Rounder};
+use crate::source::{Mapped, Refusal, Source};
+use crate::stats::Stats;
+use crate::supplier::{Acquired, Grant, Supplier};
+use crate::sys::{Guard, HUGE_PAGE, Lock};
+
+/// Buffers are aligned to at least a cache line, so that most requests of a size can share them.
+const LEAST_ALIGN: usize = 64;
+
+/// A thread-safe pool that keeps freed buffers for the next request of their size. Each buffer is
+/// a region of its own. Dropping the pool returns them all to its source.
+pub struct Pool<S: Source = Mapped, R: Rounder = Geometric> {
+    state: Lock<State>,
+    supplier: Supplier<S, R>,
+}
+
+/// How well a [`Pool`] is doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolCounts {
+    /// Requests met with an idle buffer.
+    pub hits: u64,
+    /// Requests met by the source.
+    pub misses: u64,
+    /// Freed buffers that were kept.
+    pub puts: u64,
+    /// Kept buffers that went back to the source.
+    pub evictions: u64,
+    /// The buffers that are idle now.
+    pub idle_buffers: usize,
+    /// How many may be.
+    pub max_idle_buffers: usize,
+}
+
+struct State {
+    shelves: Shelves,
+    room: Room,
+    hits: u64,
+    puts: u64,
+    peak_in_use: usize,
+    largest_allocation: usize,
+    misses: u64,
+    evictions: u64,
+    peak_reserved: usize,
+    /// The bytes that threads are fetching from the source. They count towards the limit.
+    promised: usize,
+    idle_taken_at: u64,
+}
+
+impl State {
+    fn new(shelves: Shelves, room: Room) -> Self {
+        Self {
+            shelves,
+            room,
+            hits: 0,
+            puts: 0,
+            peak_in_use: 0,
+            largest_allocation: 0,
+            misses: 0,
+            evictions: 0,
+            peak_reserved: 0,
+            promised: 0,
+            idle_taken_at: 0,
+        }
+    }
+
+    #[inline(always)]
+    fn in_use(&self) -> usize {
+        self.shelves.bytes - self.shelves.idle_bytes
+    }
+
+    #[inline(always)]
+    fn note_use(&mut self, size: usize) {
+        self.peak_in_use = self.peak_in_use.max(self.in_use());
+        self.largest_allocation = self.largest_allocation.max(size);
+    }
+
+    #[inline(always)]
+    fn overfull(&self) -> bool {
+        self.shelves.idle_buffers > self.room.buffers || self.shelves.idle_bytes > self.room.bytes
+    }
+
+    /// The sizes of the buffers that have been idle since put number `put`.
+    fn idle_since(&self, put: u64) -> impl Iterator<Item = usize> {
+        let idle = self.shelves.idle().map(|(_, buffer)| buffer);
+        idle.take_while(move |buffer| buffer.idle_since <= put).map(|buffer| buffer.region.size)
+    }
+}
+
+impl<S: Source, R: Rounder> Pool<S, R> {
+    /// What the pool holds, and has held.
+    pub fn stats(&self) -> Stats {
+        let state = self.state.lock();
+        let shelves = &state.shelves;
+        Stats {
+            allocations: state.hits + state.misses,
+            in_use: state.in_use(),
+            peak_in_use: state.peak_in_use,
+            largest_allocation: state.largest_allocation,
+            limit: self.supplier.limit,
+            reserved: shelves.bytes,
+            peak_reserved: state.peak_reserved,
+            resident: shelves.bytes,
+            cached: shelves.idle_bytes,
+            metadata: shelves.metadata(),
+            largest_free_block: state.idle_since(u64::MAX).max().unwrap_or(0),
+        }
+    }
+
+    /// Its hits, misses, puts and evictions so far.
+    pub fn counts(&self) -> PoolCounts {
+        let State { hits, misses, puts, evictions, ref shelves, ref room, .. } = *self.state.lock();
+        let (idle_buffers, max_idle_buffers) = (shelves.idle_buffers, room.buffers);
+        PoolCounts { hits, misses, puts, evictions, idle_buffers, max_idle_buffers }
+    }
+
+    /// Gives every idle buffer back to the source, and returns their size.
+    pub fn clear(&self) -> usize {
+        self.evict(usize::MAX)
+    }
+
+    /// Gives at least `goal` idle bytes back if it has them, oldest first, and returns how many.
+    pub fn evict(&self, goal: usize) -> usize {
+        self.evict_bytes(&mut self.state.lock(), goal)
+    }
+
+    /// Panics unless the pool's tables agree with each other. It takes time for every buffer.
+    pub fn check_invariants(&self) {
+        let state = self.state.lock();
+        state.shelves.check_invariants();
+        assert!(state.shelves.bytes + state.promised <= self.supplier.ceiling());
+    }
+
+    #[inline(always)]
+    fn buffer_size(&self, size: usize, align: usize) -> Result<usize, Cause> {
+        let mask = self.supplier.page - 1;
+        Ok((self.supplier.block_size(size, align)? + mask) & !mask)
+    }
+
+    #[inline(always)]
+    fn take_idle_buffer(&self, size: usize, align: usize) -> Option<Grant> {
+        let mut state = self.state.lock();
+        let address = state.shelves.take(size, align)?;
+        state.hits += 1;
+        state.note_use(size);
+        Some(Grant { address, fresh: 0..0 })
+    }
+
+    #[cold]
+    fn take_new_buffer(&self, size: usize, align: usize) -> Result<Grant, Cause> {
+        let spare = self.supplier.ceiling().checked_sub(size).ok_or(Cause::TooLarge)?;
+        let state = &mut self.state.lock();
+        state.room.note_miss();
+        while state.shelves.bytes + state.promised > spare {
+            if state.in_use() + state.promised > spare {
+                return Err(Cause::Limit);
+            }
+            self.evict_oldest(state);
+        }
+        state.promised += size;
+        let fetch = || self.fetch(size, align.max(LEAST_ALIGN));
+        let mut fetched = Guard::unlocked(state, fetch);
+        if fetched.is_err() {
+            self.evict_bytes(state, usize::MAX);
+            fetched = Guard::unlocked(state, fetch);
+        }
+        state.promised -= size;
+        let region = fetched.map_err(Cause::Refused)?;
+        let repeated = state.shelves.knows(region.address);
+        if repeated || state.shelves.add(region).is_none() {
+            // SAFETY: the buffer is new, and nobody has been given it.
+            Guard::unlocked(state, || unsafe { self.supplier.release(region) });
+            let twice = Cause::Refused(Refusal::new("it gave one address twice"));
+            return Err(if repeated { twice } else { Cause::Metadata });
+        }
+        state.misses += 1;
+        state.note_use(size);
+        state.peak_reserved = state.peak_reserved.max(state.shelves.bytes);
+        Ok(Grant { address: region.address, fresh: region.range() })
+    }
+
+    fn fetch(&self, size: usize, align: usize) -> Result<Acquired, Refusal> {
+        let region = self.supplier.acquire(size, align)?;
+        if size >= 2 * HUGE_PAGE {
+            self.supplier.advise_huge(region.range(), true);
+        }
+        Ok(region)
+    }
+
+    /// # Safety
+    /// If a live buffer starts at `address`, it is not used again.
+    #[inline(always)]
+    unsafe fn put(&self, address: usize) -> Result<(), Misuse> {
+        let mut state = self.state.lock();
+        let (id, size) = state.shelves.live(address)?;
+        if size > state.room.bytes || state.room.buffers == 0 {
+            self.give_back(&mut state, id);
+            return Ok(());
+        }
+        state.puts += 1;
+        let puts = state.puts;
+        state.shelves.shelve(id, puts);
+        if state.overfull() || puts >= state.room.review_at {
+            self.make_room(&mut state);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn make_room(&self, state: &mut Guard<'_, State>) {
+        if state.shelves.idle_buffers > state.room.buffers {
+            state.room.note_overflow();
+        }
+        let puts = state.puts;
+        if puts >= state.room.review_at {
+            let unused = state.idle_since(state.room.period_began).count();
+            state.room.review(puts, unused);
+        }
+        while state.overfull() {
+            self.evict_oldest(state);
+        }
+    }
+
+    fn evict_bytes(&self, state: &mut Guard<'_, State>, goal: usize) -> usize {
+        // Other threads may put as fast as this one evicts.
+        let goal = goal.min(state.shelves.idle_bytes);
+        let mut evicted = 0;
+        while evicted < goal
+            && let Some(size) = self.evict_oldest(state)
+        {
+            evicted += size;
+        }
+        evicted
+    }
+
+    fn evict_oldest(&self, state: &mut Guard<'_, State>) -> Option<usize> {
+        let (oldest, _) = state.shelves.idle().next()?;
+        state.evictions += 1;
+        Some(self.give_back(state, oldest))
+    }
+
+    /// Returns a buffer that nobody uses to the source.
+    #[cold]
+    fn give_back(&self, state: &mut Guard<'_, State>, id: BufferId) -> usize {
+        let region = state.shelves.remove(id);
+        // SAFETY: the buffer was idle or has just been freed, and the pool has forgotten it.
+        Guard::unlocked(state, || unsafe { self.supplier.release(region) });
+        region.size
+    }
+
+    /// Whether a request for `size` would get a buffer as large as the one at `address`.
+    fn same_buffer(&self, address: usize, size: usize) -> Result<bool, Misuse> {
+        let wanted = self.buffer_size(size, 1);
+        Ok(wanted == Ok(self.state.lock().shelves.live(address)?.1))
+    }
+}
+
+impl<S: Source, R: Rounder> Drop for Pool<S, R> {
+    fn drop(&mut self) {
+        for buffer in self.state.get_mut().shelves.all() {
+            // SAFETY: buffers last only as long as their pool.
+            unsafe { self.supplier.release(buffer.region) };
+        }
+    }
+}
+
+impl<S: Source, R: Rounder> fmt::Debug for Pool<S, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = &self.supplier.name;
+        f.debug_struct("Pool").field("name", name).field("counts", &self.counts()).finish()
+    }
+}

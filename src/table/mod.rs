@@ -1,0 +1,164 @@
+//! Records that link to each other by number, outside the memory that they describe.
+//!
+//! Tables come straight from the kernel and never call an allocator. Room is reserved before an
+//! operation starts, so that none fails half-way, and removing needs no room at all.
+
+#![forbid(unsafe_code)]
+
+mod index;
+
+use core::marker::PhantomData;
+use core::ops;
+
+use allocator_api2::vec::Vec;
+pub(crate) use index::{Index, Keyed};
+
+use crate::sys::Pages;
+
+/// The number of a record of type `T`.
+pub(crate) struct Id<T>(u32, PhantomData<fn() -> T>);
+
+impl<T> Id<T> {
+    /// No record. It can still be indexed: slot 0 absorbs writes to the end of a list.
+    pub(crate) const NONE: Self = Self(0, PhantomData);
+
+    #[inline(always)]
+    pub(crate) fn is_some(self) -> bool {
+        self.0 != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(self) -> Option<Self> {
+        self.is_some().then_some(self)
+    }
+}
+
+impl<T> Clone for Id<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Id<T> {}
+
+impl<T> PartialEq for Id<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<T> Default for Id<T> {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
+impl<T> core::fmt::Debug for Id<T> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "#{}", self.0)
+    }
+}
+
+/// A record with a link that its table uses while it is vacant, and an [`Index`] while it is in one.
+pub(crate) trait Record: Copy + Default {
+    fn chain(&self) -> Id<Self>;
+    fn set_chain(&mut self, next: Id<Self>);
+}
+
+pub(crate) struct Table<T> {
+    records: Vec<T, Pages>,
+    vacant: Id<T>,
+    /// How many records can be inserted without allocating.
+    room: usize,
+}
+
+impl<T: Record> Table<T> {
+    /// Pages that are not touched cost nothing, so the first mapping can be generous.
+    const FIRST_BYTES: usize = 256 << 10;
+
+    /// A table with `none` in slot 0.
+    pub(crate) fn new(none: T) -> Option<Self> {
+        let mut table = Self { records: Vec::new_in(Pages), vacant: Id::NONE, room: 0 };
+        table.grow()?;
+        table.insert(none);
+        Some(table)
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_room(&self, records: usize) -> bool {
+        self.room >= records
+    }
+
+    /// Makes room for a few records.
+    #[inline]
+    pub(crate) fn reserve(&mut self, records: usize) -> Option<()> {
+        if self.has_room(records) { Some(()) } else { self.grow() }
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Option<()> {
+        let before = self.records.capacity();
+        let wanted = (before * 2).max(Self::FIRST_BYTES / size_of::<T>());
+        u32::try_from(wanted).ok()?;
+        self.records.try_reserve_exact(wanted - self.records.len()).ok()?;
+        self.room += self.records.capacity() - before;
+        Some(())
+    }
+
+    /// Adds a record, for which room has been reserved.
+    #[inline(always)]
+    pub(crate) fn insert(&mut self, record: T) -> Id<T> {
+        self.room -= 1;
+        let Some(id) = self.vacant.get() else {
+            let id = Id(self.records.len() as u32, PhantomData);
+            self.records.push(record);
+            return id;
+        };
+        self.vacant = self[id].chain();
+        self[id] = record;
+        id
+    }
+
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, id: Id<T>) {
+        let next = core::mem::replace(&mut self.vacant, id);
+        self[id].set_chain(next);
+        self.room += 1;
+    }
+
+    /// The number of records, without slot 0.
+    pub(crate) fn len(&self) -> usize {
+        self.records.capacity() - self.room - 1
+    }
+
+    /// The bytes that have been touched.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of_val(self.records.as_slice())
+    }
+
+    /// The records from `first` on, following `next`.
+    pub(crate) fn walk(
+        &self,
+        first: Id<T>,
+        next: impl Fn(&T) -> Id<T>,
+    ) -> impl Iterator<Item = (Id<T>, &T)> {
+        core::iter::successors(first.get(), move |&id| next(&self[id]).get())
+            .map(|id| (id, &self[id]))
+    }
+}
+
+impl<T> ops::Index<Id<T>> for Table<T> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, id: Id<T>) -> &T {
+        &self.records[id.0 as usize]
+    }
+}
+
+impl<T> ops::IndexMut<Id<T>> for Table<T> {
+    #[inline(always)]
+    fn index_mut(&mut self, id: Id<T>) -> &mut T {
+        &mut self.records[id.0 as usize]
+    }
+}
