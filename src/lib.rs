@@ -27,6 +27,12 @@ mod registry;
 
 mod process;
 
+mod cache;
+mod heap;
+pub mod reclaim;
+
+mod global;
+
 pub use backend::{Backend, Block, Span, SpanState};
 pub use config::{HugePages, Limit, NumaMode, ParseError, ProfileMode};
 pub use process::{Config, ProcessState};
@@ -36,6 +42,9 @@ pub use error::{AllocError, Cause, Misuse};
 pub use pool::Pool;
 pub use rounder::Rounder;
 pub use source::Source;
+pub use global::{HeapStats, NodeStats, NumaAlloc, Placed, Placement, PlacementError};
+pub use global::{memory_map, reset_peaks, set_limit, set_soft_limit, stats, trim};
+pub use reclaim::pressure;
 pub use stats::Stats;
 pub use sys::ForkPhase;
 #[cfg(feature = "count-locks")]

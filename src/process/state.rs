@@ -112,11 +112,13 @@ impl ProcessState {
     #[inline]
     pub(crate) fn backend(&self, node: NodeId) -> Option<&dyn Backend> {
         let slot = &self.decision().nodes.get(node.index())?.backend;
-        slot.get().or_else(|| {
-            let bound = self.places_memory() && self.config.numa == NumaMode::Local;
-            let policy = if bound { MemoryPolicy::Preferred(node) } else { MemoryPolicy::Inherit };
-            slot.fill(self.build(node, policy)?)
-        })
+        slot.get().or_else(|| slot.fill(self.build(node, self.own_policy(node))?))
+    }
+
+    /// The policy of the node's own back end.
+    pub(crate) fn own_policy(&self, node: NodeId) -> MemoryPolicy {
+        let bound = self.places_memory() && self.config.numa == NumaMode::Local;
+        if bound { MemoryPolicy::Preferred(node) } else { MemoryPolicy::Inherit }
     }
 
     /// A further back end from the factory of `node`.

@@ -1,0 +1,20 @@
+//! Per-thread caches of small and medium blocks. They know their heap only as a number.
+
+mod bin;
+mod class;
+mod meta;
+mod roster;
+mod sizing;
+mod steal;
+mod thread;
+mod thread_cache;
+mod watch;
+
+pub(crate) use class::{EXTENT_ALIGN, MEDIUM_MAX, SMALL_MAX, SizeClass};
+pub(crate) use meta::{Meta, Slots};
+pub(crate) use roster::{all, watch};
+pub(crate) use sizing::budget_for_cpus;
+pub(crate) use steal::{cached_bytes, close_all, on_fork, steal_closed};
+pub(crate) use thread::{Thread, current, guarded, has_threads, is_deserted, prepare_threads};
+pub(crate) use thread_cache::{HeapId, Own, Upstream};
+pub(crate) use watch::{Watcher, Watchers};

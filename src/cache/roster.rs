@@ -1,0 +1,89 @@
+//! Every cache of the process, and the spare ones that exited threads have left for new threads.
+
+use core::ptr;
+use core::sync::atomic::{AtomicPtr, Ordering::*, fence};
+
+use super::meta::Meta;
+use super::thread_cache::{Cache, HeapId};
+use super::watch::{Watcher, Watchers};
+use crate::sys::{ForkPhase, Lock};
+
+static NEWEST: AtomicPtr<Cache> = AtomicPtr::new(ptr::null_mut());
+
+/// Spare caches, linked by `next_spare`. Heaps share a list only when there are very many.
+static SPARES: [Lock<Option<&'static Cache>>; 64] = [const { Lock::new(None) }; 64];
+
+/// The cache that a link points to.
+pub(super) fn follow(link: &AtomicPtr<Cache>) -> Option<&'static Cache> {
+    // SAFETY: links are null or point to caches, and caches are never freed.
+    unsafe { link.load(Acquire).as_ref() }
+}
+
+pub(super) fn point(link: &AtomicPtr<Cache>, cache: Option<&'static Cache>) {
+    link.store(cache.map_or(ptr::null(), ptr::from_ref).cast_mut(), Release);
+}
+
+pub(crate) fn all() -> impl Iterator<Item = &'static Cache> {
+    core::iter::successors(follow(&NEWEST), |cache| follow(&cache.older))
+}
+
+fn spares_of(heap: HeapId) -> &'static Lock<Option<&'static Cache>> {
+    &SPARES[heap.0 as usize % SPARES.len()]
+}
+
+/// A cache of `heap` that nobody owns: a spare one, still full, or else a new one.
+pub(super) fn adopt(heap: HeapId, meta: &Meta) -> Option<&'static Cache> {
+    take_spare(heap).or_else(|| {
+        static TEMPLATE: Cache = Cache::new(HeapId::NONE);
+        let record = meta.take_for_good(size_of::<Cache>())?.cast::<Cache>().as_ptr();
+        // SAFETY: the record fits a cache and is ours for good; nobody writes the template.
+        let cache = unsafe {
+            // Copied in place, because the thread's stack may be small.
+            record.copy_from_nonoverlapping(&TEMPLATE, 1);
+            (*record).heap = heap;
+            &*record
+        };
+        let _ = NEWEST.fetch_update(SeqCst, Acquire, |older| {
+            cache.older.store(older, Release);
+            Some(record)
+        });
+        Some(cache)
+    })
+}
+
+fn take_spare(heap: HeapId) -> Option<&'static Cache> {
+    let mut first = spares_of(heap).lock();
+    let mut before: Option<&Cache> = None;
+    let mut cache = (*first)?;
+    while cache.heap != heap {
+        (before, cache) = (Some(cache), follow(&cache.next_spare)?);
+    }
+    match before {
+        Some(before) => point(&before.next_spare, follow(&cache.next_spare)),
+        None => *first = follow(&cache.next_spare),
+    }
+    Some(cache)
+}
+
+/// Gives up ownership. The blocks stay, for the next owner or for a thief.
+pub(super) fn abandon(cache: &'static Cache) {
+    point(&cache.sibling, None);
+    let mut first = spares_of(cache.heap).lock();
+    point(&cache.next_spare, first.replace(cache));
+}
+
+/// Starts or stops sending calls to the slow path for `watcher`. Bins reopen as they are used.
+pub(crate) fn watch(watcher: Watcher, on: bool) {
+    if Watchers::set(watcher, on) && on {
+        fence(SeqCst);
+        let watchers = Watchers::now();
+        all().flat_map(|cache| &cache.bins).for_each(|bin| bin.divert(watchers));
+    }
+}
+
+/// # Safety
+/// As [`ForkPhase::apply`].
+pub(super) unsafe fn on_fork(phase: ForkPhase) {
+    // SAFETY: the caller's promise.
+    SPARES.iter().for_each(|spares| unsafe { phase.apply(spares) });
+}

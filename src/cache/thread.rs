@@ -1,0 +1,165 @@
+//! A thread's caches. One is current, and serves the fast paths; the others, in a ring with it,
+//! take blocks of other heaps.
+//!
+//! A thread without a usable cache points at a placeholder whose bins never open, so the fast
+//! paths need no check for it. During a slow path it points at [`INSIDE`]: that is the re-entry
+//! guard, which sends a callback's allocations elsewhere.
+
+use core::ptr;
+use core::sync::atomic::{AtomicUsize, Ordering::*};
+use std::sync::OnceLock;
+
+use super::meta::Meta;
+use super::roster::{self, follow, point};
+use super::thread_cache::{Cache, HeapId, Own};
+use crate::sys::{ExitHook, thread_slot};
+
+static NEW: Cache = Cache::new(HeapId::NONE);
+static INSIDE: Cache = Cache::new(HeapId::NONE);
+static EXITED: Cache = Cache::new(HeapId::NONE);
+
+thread_slot!(Current = NEW);
+
+struct Exits {
+    hook: Option<ExitHook>,
+    after_last: fn(),
+}
+
+static EXITS: OnceLock<Exits> = OnceLock::new();
+static THREADS_SEEN: AtomicUsize = AtomicUsize::new(0);
+static THREADS_ALIVE: AtomicUsize = AtomicUsize::new(0);
+
+/// Call before any thread asks for a cache. `after_last` runs when none has one any more.
+pub(crate) fn prepare_threads(after_last: fn()) {
+    EXITS.get_or_init(|| Exits { hook: ExitHook::new(on_exit), after_last });
+}
+
+/// Whether every thread that had a cache has exited.
+pub(crate) fn is_deserted() -> bool {
+    THREADS_ALIVE.load(SeqCst) == 0
+}
+
+/// Whether a second thread has used the allocator, since the start or the last fork.
+pub(crate) fn has_threads() -> bool {
+    THREADS_SEEN.load(Relaxed) > 1
+}
+
+pub(super) fn forget_other_threads() {
+    let survivors = usize::from(current().heap != HeapId::NONE);
+    THREADS_SEEN.store(survivors, Relaxed);
+    THREADS_ALIVE.store(survivors, Relaxed);
+}
+
+#[inline(always)]
+pub(crate) fn current() -> Own {
+    // SAFETY: the slot holds a placeholder or a cache that this thread owns until it exits.
+    unsafe { Own::new(&*(Current::get() as *const Cache)) }
+}
+
+#[inline(always)]
+fn set_current(cache: &'static Cache) {
+    Current::set(ptr::from_ref(cache) as usize);
+}
+
+impl Own {
+    /// The owner's cache for `heap`, if it has one.
+    #[inline(always)]
+    pub(crate) fn sibling_for(self, heap: HeapId) -> Option<Own> {
+        let mut cache = self.get();
+        while cache.heap != heap {
+            cache = follow(&cache.sibling).filter(|&next| !ptr::eq(next, self.get()))?;
+        }
+        // SAFETY: a ring has one owner.
+        Some(unsafe { Own::new(cache) })
+    }
+}
+
+extern "C" fn on_exit(_: *mut core::ffi::c_void) {
+    let first = current().get();
+    set_current(&EXITED);
+    let mut next = follow(&first.sibling);
+    while let Some(cache) = next {
+        next = follow(&cache.sibling).filter(|_| !ptr::eq(cache, first));
+        roster::abandon(cache);
+    }
+    if first.heap != HeapId::NONE && THREADS_ALIVE.fetch_sub(1, SeqCst) == 1 {
+        EXITS.get().inspect(|exits| (exits.after_last)());
+    }
+}
+
+/// This thread, for the length of a slow path. Meanwhile its caches are out of others' reach.
+pub(crate) struct Thread {
+    current: Own,
+}
+
+impl Thread {
+    /// Returns `None` if this call comes from inside a slow path.
+    #[inline]
+    pub(crate) fn enter() -> Option<Self> {
+        let current = current();
+        (!ptr::eq(current.get(), &INSIDE)).then(|| {
+            set_current(&INSIDE);
+            Self { current }
+        })
+    }
+
+    /// The current cache, or a placeholder.
+    pub(crate) fn own(&self) -> Own {
+        self.current
+    }
+
+    /// The current cache, unless the thread has none yet or has exited.
+    #[inline]
+    pub(crate) fn cache(&self) -> Option<Own> {
+        Some(self.current).filter(|cache| cache.heap != HeapId::NONE)
+    }
+
+    /// The thread's cache for `heap`, which it gets now if need be. Its first becomes current.
+    #[inline]
+    pub(crate) fn cache_for(&mut self, heap: HeapId, meta: &Meta) -> Option<Own> {
+        self.current.sibling_for(heap).or_else(|| self.adopt(heap, meta))
+    }
+
+    #[cold]
+    fn adopt(&mut self, heap: HeapId, meta: &Meta) -> Option<Own> {
+        let is_new = ptr::eq(self.current.get(), &NEW);
+        if self.cache().is_none() && !(is_new && EXITS.get()?.hook.as_ref()?.arm()) {
+            return None;
+        }
+        let cache = roster::adopt(heap, meta)?;
+        cache.placed.store(false, Relaxed);
+        // SAFETY: adopting the cache made it ours.
+        let own = unsafe { Own::new(cache) };
+        if is_new {
+            THREADS_SEEN.fetch_add(1, Relaxed);
+            THREADS_ALIVE.fetch_add(1, Relaxed);
+            point(&cache.sibling, Some(cache));
+            self.current = own;
+        } else {
+            point(&cache.sibling, follow(&self.current.sibling));
+            point(&self.current.sibling, Some(cache));
+        }
+        // A thief that found the cache without an owner has finished once this lock is free.
+        drop(cache.ledger.lock());
+        Some(own)
+    }
+
+    /// Makes one of the thread's caches current.
+    pub(crate) fn switch_to(&mut self, cache: Own) {
+        self.current = cache;
+    }
+}
+
+impl Drop for Thread {
+    #[inline]
+    fn drop(&mut self) {
+        set_current(self.current.get());
+    }
+}
+
+/// Runs `work` behind the re-entry guard: what it allocates comes from the internal heap, and
+/// is neither cached, limited nor watched.
+pub(crate) fn guarded<R>(work: impl FnOnce() -> R) -> R {
+    let _thread = Thread::enter();
+    work()
+}

@@ -1,0 +1,43 @@
+//! Who wants to see single calls. Watching shuts the bins' gates, so the fast paths never ask.
+
+use core::sync::atomic::{AtomicU8, Ordering};
+
+static WATCHERS: AtomicU8 = AtomicU8::new(0);
+
+/// A reason to leave the fast path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Watcher {
+    /// Sees every allocation, to count bytes.
+    Sampling = 1,
+    /// Sees every allocation and every free.
+    EveryCall = 2,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Watchers(u8);
+
+impl Watchers {
+    #[inline(always)]
+    pub(crate) fn now() -> Self {
+        Self(WATCHERS.load(Ordering::Relaxed))
+    }
+
+    /// Returns whether that changed anything.
+    pub(super) fn set(watcher: Watcher, on: bool) -> bool {
+        let before = match on {
+            true => WATCHERS.fetch_or(watcher as u8, Ordering::SeqCst),
+            false => WATCHERS.fetch_and(!(watcher as u8), Ordering::SeqCst),
+        };
+        Self(before).has(watcher) != on
+    }
+
+    #[inline(always)]
+    pub(crate) fn any(self) -> bool {
+        self.0 != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn has(self, watcher: Watcher) -> bool {
+        self.0 & watcher as u8 != 0
+    }
+}

@@ -1,0 +1,48 @@
+//! What a program can ask of the running heap.
+
+use super::start;
+use crate::config::Limit;
+use crate::heap::PROCESS;
+use crate::reclaim::{self, Cause};
+use crate::{cache, topology};
+
+/// Runs every [reclaim pass](crate::reclaim), and returns the bytes given back to the kernel.
+///
+/// Pages that were handed out and never written count too.
+///
+/// ```
+/// # #[global_allocator]
+/// # static ALLOC: nodalloc::NumaAlloc = nodalloc::NumaAlloc::new();
+/// drop(std::hint::black_box(vec![1u8; 64 << 20]));
+/// println!("released {}", nodalloc::Bytes(nodalloc::trim()));
+/// assert!(nodalloc::stats().total.memory.resident < 8 << 20);
+/// ```
+pub fn trim() -> usize {
+    start::ensure();
+    let released = reclaim::run_all(Cause::Trim, |_| usize::MAX);
+    reclaim::after_free();
+    released
+}
+
+/// Sets or removes the limit past which allocations fail, as `NODALLOC_LIMIT` does.
+pub fn set_limit(limit: Option<Limit>) {
+    start::ensure();
+    PROCESS.set_limit(limit.map(topology::resolve));
+}
+
+/// Sets or removes the soft limit, which never fails an allocation. Passing it starts the
+/// [reclaim passes](crate::reclaim), and [`pressure`](crate::pressure) says so.
+///
+/// ```
+/// # #[global_allocator]
+/// # static ALLOC: nodalloc::NumaAlloc = nodalloc::NumaAlloc::new();
+/// nodalloc::set_soft_limit(Some(nodalloc::Limit::Bytes(32 << 20)));
+/// let buffer = std::hint::black_box(vec![0u8; 48 << 20]);
+/// assert!(nodalloc::pressure());
+/// drop(buffer);
+/// assert!(!nodalloc::pressure());
+/// ```
+pub fn set_soft_limit(limit: Option<Limit>) {
+    start::ensure();
+    cache::guarded(|| reclaim::store_soft_limit(limit.map(topology::resolve)));
+}

@@ -1,0 +1,136 @@
+//! The paths that callers inline. They take no lock and make no atomic read-modify-write.
+//! What they call out of line is `extern "C"`, which tells the compiler that it cannot unwind.
+
+use core::alloc::Layout;
+use core::ptr::{self, NonNull};
+
+use super::route::Target;
+use super::slow::{self, Request};
+use super::start::Caller;
+use super::{resize, watched};
+use crate::cache::{self, Own, SizeClass, Watchers};
+
+#[inline(always)]
+fn pop_small(layout: Layout) -> Option<NonNull<u8>> {
+    cache::current().pop(SizeClass::small(layout)?)
+}
+
+/// What else a cache can give without a slow path: a medium block, or any while calls are watched.
+#[inline(always)]
+pub(super) fn pop_other(cache: Own, layout: Layout) -> Option<NonNull<u8>> {
+    let class = SizeClass::of(layout)?;
+    match Watchers::now().any() {
+        true => watched::pop(cache, class, layout.size()),
+        false if class.is_small() => None,
+        false => cache.pop(class),
+    }
+}
+
+#[inline(always)]
+pub(super) fn allocate(layout: Layout, caller: &Caller) -> *mut u8 {
+    #[inline(never)]
+    extern "C" fn otherwise(size: usize, align: usize, caller: &Caller) -> *mut u8 {
+        // SAFETY: these come from a layout.
+        let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
+        let request = Request { layout, zeroed: false, target: Target::Ambient };
+        let block = pop_other(cache::current(), layout).or_else(|| slow::allocate(request, caller));
+        block.map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+    match pop_small(layout) {
+        Some(block) => block.as_ptr(),
+        None => otherwise(layout.size(), layout.align(), caller),
+    }
+}
+
+#[inline]
+pub(super) fn allocate_zeroed(layout: Layout, caller: &Caller) -> *mut u8 {
+    let Some(block) = pop_small(layout).or_else(|| pop_other(cache::current(), layout)) else {
+        let request = Request { layout, zeroed: true, target: Target::Ambient };
+        return slow::allocate(request, caller).map_or(ptr::null_mut(), NonNull::as_ptr);
+    };
+    // SAFETY: the block has just been taken for this layout.
+    unsafe { cleared_if(true, block, layout) }.as_ptr()
+}
+
+/// # Safety
+/// `block` is the caller's, and fits `layout`.
+#[inline(always)]
+pub(super) unsafe fn cleared_if(zeroed: bool, block: NonNull<u8>, layout: Layout) -> NonNull<u8> {
+    if zeroed {
+        // SAFETY: the caller's promise.
+        unsafe { block.write_bytes(0, layout.size()) };
+    }
+    block
+}
+
+/// Keeps a small block in `cache`, if its address shows that it belongs there.
+///
+/// # Safety
+/// As [`free`], if it returns true.
+#[inline(always)]
+pub(super) unsafe fn push_small(cache: Own, block: *mut u8, layout: Layout) -> bool {
+    let Some(class) = SizeClass::small(layout) else { return false };
+    // SAFETY: the window says whose block it is, and the layout its class.
+    cache.covers(block) && unsafe { cache.push(class, block) }
+}
+
+/// # Safety
+/// `block` is a live block of ours with this layout, and is not used again.
+#[inline(always)]
+pub(super) unsafe fn free(block: *mut u8, layout: Layout) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !push_small(cache::current(), block, layout) {
+            free_otherwise(block, layout.size(), layout.align());
+        }
+    }
+}
+
+/// # Safety
+/// As [`free`].
+#[inline(never)]
+pub(super) unsafe extern "C" fn free_otherwise(block: *mut u8, size: usize, align: usize) {
+    // SAFETY: these come from a layout.
+    let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
+    let cache = cache::current();
+    let medium = SizeClass::of(layout).filter(|class| !class.is_small() && cache.covers(block));
+    // SAFETY: as in `push_small`, and the caller's promise.
+    unsafe {
+        if !medium.is_some_and(|class| cache.push(class, block)) {
+            slow::free(block, layout);
+        }
+    }
+}
+
+/// Gives a block a new layout, moving it to one from `allocate` if need be. Returns null, and
+/// leaves the block alone, if there is no room.
+///
+/// # Safety
+/// `block` is a live block of ours with the layout `old`, and `new` has a size that is not zero.
+#[inline(always)]
+pub(super) unsafe fn reallocate(
+    block: *mut u8,
+    (old, new): (Layout, Layout),
+    target: Target,
+    allocate: impl FnOnce(Layout) -> *mut u8,
+) -> *mut u8 {
+    let small = SizeClass::small(old).filter(|_| cache::current().covers(block));
+    let resized = match small {
+        Some(_) if small == SizeClass::small(new) => NonNull::new(block),
+        Some(_) => None,
+        // SAFETY: the caller's promise.
+        None => unsafe { resize::without_copying(block, old, new, target) },
+    };
+    if let Some(resized) = resized {
+        return resized.as_ptr();
+    }
+    let moved = allocate(new);
+    if !moved.is_null() {
+        // SAFETY: both blocks are live and hold this much; the old one is not used again.
+        unsafe {
+            moved.copy_from_nonoverlapping(block, old.size().min(new.size()));
+            free(block, old);
+        }
+    }
+    moved
+}

@@ -1,0 +1,19 @@
+//! The global allocator and the placement handles: the paths that join the other layers.
+
+mod control;
+mod fast;
+mod heap_stats;
+mod numa_alloc;
+mod placed;
+mod placement;
+mod resize;
+mod route;
+mod slow;
+mod start;
+mod watched;
+
+pub use control::{set_limit, set_soft_limit, trim};
+pub use heap_stats::{HeapStats, NodeStats, memory_map, reset_peaks, stats};
+pub use numa_alloc::NumaAlloc;
+pub use placed::Placed;
+pub use placement::{Placement, PlacementError};

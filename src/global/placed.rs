@@ -1,0 +1,148 @@
+//! A placement as an allocator.
+
+use core::alloc::Layout;
+use core::fmt;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::fast;
+use super::route::Target;
+use super::slow::{self, Request};
+use super::start::Caller;
+use crate::cache::{self, HeapId, Own, SizeClass};
+use crate::heap::{Heap, table};
+
+/// An `allocator-api2` allocator for a [`Placement`](crate::Placement), from
+/// [`Placement::allocator`](crate::Placement::allocator). Its small blocks are cached per thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Placed {
+    /// [`HeapId::NONE`] stands for the heap of the thread's node.
+    heap: HeapId,
+}
+
+impl Placed {
+    pub(super) fn new(heap: Option<&Heap>) -> Self {
+        Self { heap: heap.map_or(HeapId::NONE, Heap::id) }
+    }
+
+    fn target(self) -> Target {
+        table::get(self.heap).map_or(Target::Local, Target::Heap)
+    }
+
+    #[inline(always)]
+    fn cache(self) -> Option<Own> {
+        let current = cache::current();
+        match self.heap {
+            HeapId::NONE => (!current.placed.load(Relaxed)).then_some(current),
+            heap => current.sibling_for(heap),
+        }
+    }
+
+    #[inline(always)]
+    fn obtain(self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
+        #[inline(never)]
+        fn otherwise(placed: Placed, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
+            if layout.size() == 0 {
+                return Some(layout.dangling_ptr());
+            }
+            match placed.cache().and_then(|cache| fast::pop_other(cache, layout)) {
+                // SAFETY: the block has just been taken for this layout.
+                Some(block) => Some(unsafe { fast::cleared_if(zeroed, block, layout) }),
+                None => {
+                    let request = Request { layout, zeroed, target: placed.target() };
+                    slow::allocate(request, Caller::DEFAULT)
+                }
+            }
+        }
+        match SizeClass::small(layout).and_then(|class| self.cache()?.pop(class)) {
+            // SAFETY: as above.
+            Some(block) => Some(unsafe { fast::cleared_if(zeroed, block, layout) }),
+            None => otherwise(self, layout, zeroed),
+        }
+    }
+
+    /// # Safety
+    /// `block` is live, came from a handle with this layout, and is not used again.
+    #[inline(always)]
+    unsafe fn free(self, block: NonNull<u8>, layout: Layout) {
+        // SAFETY: the caller's promise; an empty block is not a real one.
+        unsafe {
+            let is_kept =
+                self.cache().is_some_and(|it| fast::push_small(it, block.as_ptr(), layout));
+            if !is_kept && layout.size() > 0 {
+                fast::free_otherwise(block.as_ptr(), layout.size(), layout.align());
+            }
+        }
+    }
+
+    /// # Safety
+    /// As [`Self::free`], if it succeeds.
+    #[inline]
+    unsafe fn change(self, block: NonNull<u8>, old: Layout, new: Layout) -> Option<NonNull<u8>> {
+        if old.size() == 0 || new.size() == 0 {
+            // SAFETY: the caller's promise; there is nothing to copy.
+            return self.obtain(new, false).inspect(|_| unsafe { self.free(block, old) });
+        }
+        let allocate = |new| self.obtain(new, false).map_or(ptr::null_mut(), NonNull::as_ptr);
+        // SAFETY: the caller's promise, and neither size is zero.
+        NonNull::new(unsafe {
+            fast::reallocate(block.as_ptr(), (old, new), self.target(), allocate)
+        })
+    }
+}
+
+impl fmt::Debug for Placed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let heap = table::get(self.heap).map(|heap| (heap.key.role, heap.key.policy));
+        f.debug_tuple("Placed").field(&heap).finish()
+    }
+}
+
+macro_rules! implement_allocator {
+    ($api:ident) => {
+        const _: () = {
+            use $api::alloc::{AllocError, Allocator};
+
+            type Outcome = Result<NonNull<[u8]>, AllocError>;
+
+            #[inline(always)]
+            fn outcome(block: Option<NonNull<u8>>, layout: Layout) -> Outcome {
+                Ok(NonNull::slice_from_raw_parts(block.ok_or(AllocError)?, layout.size()))
+            }
+
+            // SAFETY: heaps are never freed, and any handle can free any block of theirs.
+            unsafe impl Allocator for Placed {
+                #[inline(always)]
+                fn allocate(&self, layout: Layout) -> Outcome {
+                    outcome(self.obtain(layout, false), layout)
+                }
+
+                #[inline]
+                fn allocate_zeroed(&self, layout: Layout) -> Outcome {
+                    outcome(self.obtain(layout, true), layout)
+                }
+
+                #[inline(always)]
+                unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+                    // SAFETY: the caller's promise.
+                    unsafe { self.free(block, layout) }
+                }
+
+                #[inline]
+                unsafe fn grow(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Outcome {
+                    // SAFETY: the caller's promise.
+                    outcome(unsafe { self.change(block, old, new) }, new)
+                }
+
+                #[inline]
+                unsafe fn shrink(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Outcome {
+                    // SAFETY: the caller's promise.
+                    outcome(unsafe { self.change(block, old, new) }, new)
+                }
+            }
+        };
+    };
+}
+
+implement_allocator!(allocator_api2);
+implement_allocator!(allocator_api2_02);

@@ -1,0 +1,188 @@
+//! The slow paths of allocating and freeing. They run behind the re-entry guard, and abort rather
+//! than unwind.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::route::{self, Target};
+use super::start::{self, Caller};
+use super::watched;
+use crate::backend::Block;
+use crate::cache::{self, HeapId, Own, SMALL_MAX, SizeClass, Thread, Upstream};
+use crate::debug::{self, Event};
+use crate::heap::{self, Entry, Heap, system, table};
+use crate::reclaim::{self, Cause};
+use crate::sys::{self, thread_slot};
+use crate::units::Bytes;
+
+/// libc frees a few blocks after a thread's exit hooks have run, when a cache could never be
+/// handed on. So a thread that has only freed gets its cache after this many.
+const FREES_BEFORE_A_CACHE: usize = 64;
+
+thread_slot!(UncachedFrees);
+
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub(super) layout: Layout,
+    pub(super) zeroed: bool,
+    pub(super) target: Target,
+}
+
+#[inline(never)]
+pub(super) fn allocate(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
+    let Request { layout, zeroed, target } = request;
+    let Block { start, fresh } = sys::abort_on_panic(|| {
+        let Some(mut thread) = Thread::enter() else {
+            return table::internal()?.allocate(layout, zeroed);
+        };
+        let state = start::state(caller);
+        reclaim::before_slow_path(thread.own());
+        let heap = route::heap_for(&mut thread, state, target, layout.size())?;
+        watched::allocate(&mut thread, heap, layout, |thread, heap| {
+            let block = attempt(thread, heap, request).or_else(|| recover(thread, heap, request));
+            reclaim::after_allocation(heap);
+            block
+        })
+    })?;
+    if zeroed {
+        let fresh_end = fresh.end.min(layout.size());
+        // SAFETY: both ranges are inside the block, which is ours.
+        unsafe {
+            start.write_bytes(0, fresh.start.min(fresh_end));
+            start.add(fresh_end).write_bytes(0, layout.size() - fresh_end);
+        }
+    }
+    Some(start)
+}
+
+#[inline]
+fn attempt(thread: &mut Thread, heap: &Heap, request: Request) -> Option<Block> {
+    let cached = SizeClass::of(request.layout).filter(|_| heap.is_cached()).and_then(|class| {
+        let cache = thread.cache_for(heap.id(), heap.meta())?;
+        // SAFETY: the cache is this heap's.
+        let block = unsafe { cache.refill(class, heap) }?;
+        learn_window(cache, block);
+        NonNull::new(block as *mut u8)
+    });
+    match cached {
+        Some(start) => Some(Block { start, fresh: 0..0 }),
+        None => heap.allocate(request.layout, request.zeroed),
+    }
+}
+
+/// Reclaims until the request fits, or else reports why it does not.
+#[cold]
+fn recover(thread: &mut Thread, heap: &Heap, request: Request) -> Option<Block> {
+    let (size, accounts) = (request.layout.size(), heap.store().accounts);
+    let largest_possible = accounts.limit().unwrap_or(1 << heap::ADDRESS_BITS).max(SMALL_MAX);
+    let mut block = None;
+    if size <= largest_possible {
+        reclaim::run_builtin(Cause::Failure, thread.own(), || {
+            block = attempt(thread, heap, request);
+            block.is_some()
+        });
+    }
+    if block.is_none() {
+        let (account, reason) = match (accounts.process, accounts.node) {
+            (process, _) if process.refuses(size) => (process, "the process limit is reached"),
+            (_, node) if node.refuses(size) => (node, "the node's limit is reached"),
+            (process, _) => (process, "the back end has no more memory to give"),
+        };
+        debug::emit(Event::Failed {
+            owner: heap.factory,
+            size: Bytes(size),
+            align: request.layout.align(),
+            in_use: Bytes(account.used()),
+            limit: account.limit().map(Bytes),
+            reason,
+        });
+    }
+    block
+}
+
+#[inline]
+fn learn_window(cache: Own, block: usize) {
+    if start::is_all_ours() {
+        // SAFETY: no node uses the system allocator.
+        unsafe { heap::teach_window(cache, block) };
+    }
+}
+
+/// Whether a thread whose current cache is of `current` frees a block of `heap` across nodes.
+#[inline]
+fn is_remote(current: HeapId, heap: HeapId) -> bool {
+    let node = |id| table::get(id)?.node;
+    current != heap && node(current).zip(node(heap)).is_some_and(|(here, there)| here != there)
+}
+
+/// Frees a block by what the address map says of it.
+///
+/// # Safety
+/// `block` is a live block of ours, and is not used again. `layout` is its layout, if the system
+/// allocator can have supplied it.
+#[inline(never)]
+pub(super) unsafe fn free(block: *mut u8, layout: Layout) {
+    let entry = heap::find(block as usize);
+    let current = cache::current();
+    if let Some(Entry { heap, class: Some(class), .. }) = entry
+        && let Some(cache) = current.sibling_for(heap)
+        // SAFETY: the entry says whose block it is, and its class.
+        && unsafe { cache.push(class, block) }
+    {
+        let remote_frees = cache.remote_frees.load(Relaxed);
+        cache.remote_frees.store(remote_frees + u64::from(is_remote(current.heap, heap)), Relaxed);
+        return learn_window(cache, block as usize);
+    }
+    sys::abort_on_panic(|| {
+        let mut thread = Thread::enter();
+        let Some(heap) = entry.map_or_else(table::system, |entry| table::get(entry.heap)) else {
+            sys::die(format_args!("{block:p} is being freed, and is not a block of this heap"))
+        };
+        if let Some(thread) = &thread {
+            reclaim::before_slow_path(thread.own());
+        }
+        if is_remote(current.heap, heap.id()) {
+            heap.remote_frees.fetch_add(1, Relaxed);
+        }
+        let size = entry.map_or(layout, Entry::layout).size();
+        watched::free(thread.is_some(), heap, block as usize, size, || {
+            // SAFETY: the caller's promise; a block that is not on the map is the system's.
+            unsafe {
+                match entry {
+                    Some(entry) => give_back(thread.as_mut(), heap, block as usize, entry.class),
+                    None => system::free(heap.store().accounts, block, layout),
+                }
+            }
+        });
+        reclaim::after_free();
+    });
+}
+
+/// # Safety
+/// As [`Heap::free`].
+#[inline]
+unsafe fn give_back(
+    thread: Option<&mut Thread>,
+    heap: &Heap,
+    block: usize,
+    class: Option<SizeClass>,
+) {
+    let cache = thread.filter(|_| class.is_some() && heap.is_cached()).and_then(|thread| {
+        if thread.cache().is_none() {
+            UncachedFrees::set(UncachedFrees::get().saturating_add(1));
+            (UncachedFrees::get() > FREES_BEFORE_A_CACHE).then_some(())?;
+            // The first cache must be that of the thread's own node.
+            route::heap_for(thread, start::started()?, Target::Ambient, 0)?;
+            thread.cache()?;
+        }
+        thread.cache_for(heap.id(), heap.meta())
+    });
+    // SAFETY: the caller's promise, and the cache is this heap's.
+    unsafe {
+        match cache.zip(class) {
+            Some((cache, class)) => cache.spill(class, block, heap),
+            None => heap.free(block, class),
+        }
+    }
+}

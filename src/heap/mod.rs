@@ -1,0 +1,18 @@
+//! The heaps under the thread caches: slabs and extents from each node's back end.
+
+mod account;
+mod address_map;
+mod depot;
+mod node_heap;
+mod shelf;
+mod slab;
+mod store;
+pub(crate) mod system;
+pub(crate) mod table;
+mod windows;
+
+pub(crate) use account::{Account, PROCESS};
+pub(crate) use address_map::{ADDRESS_BITS, Entry, class_in, find};
+pub(crate) use node_heap::{Heap, Key, Role};
+pub(crate) use store::Extent;
+pub(crate) use windows::teach_window;

@@ -1,0 +1,146 @@
+//! A heap's dealings with its back end: every slab and extent is counted and put on the map.
+//! An extent is a block that is not cut from a slab.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use super::account::Accounts;
+use super::{address_map, windows};
+use crate::backend::{Backend, Block, Span, SpanState};
+use crate::cache::{EXTENT_ALIGN, HeapId, SMALL_MAX, SizeClass};
+
+/// What a back end is asked for on behalf of a medium or large request.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    layout: Layout,
+    class: Option<SizeClass>,
+}
+
+impl Extent {
+    /// `None` if the size overflows.
+    #[inline]
+    pub(crate) fn new(layout: Layout) -> Option<Self> {
+        let class = SizeClass::of(layout);
+        let size = class.map_or(layout.size(), SizeClass::size).max(SMALL_MAX + 1);
+        let size = size.checked_next_multiple_of(EXTENT_ALIGN)?;
+        let layout = Layout::from_size_align(size, layout.align().max(EXTENT_ALIGN)).ok()?;
+        Some(Self { layout, class })
+    }
+}
+
+/// Pages that have become resident since somebody last asked.
+#[derive(Default)]
+pub(crate) struct Growth {
+    /// All of them.
+    pub(crate) fresh: AtomicUsize,
+    /// Those at addresses that the heap had never used, as opposed to those it had released.
+    pub(crate) novel: AtomicUsize,
+    high_water: AtomicUsize,
+}
+
+pub(crate) struct Store {
+    pub(crate) id: HeapId,
+    pub(crate) backend: &'static dyn Backend,
+    pub(crate) accounts: Accounts,
+    pub(crate) growth: Growth,
+    /// Extents handed out, ever.
+    pub(crate) extents: AtomicU64,
+    pub(crate) extents_freed: AtomicU64,
+    /// Bytes that were idle before the back end got them, so that they need not wait again.
+    pub(crate) idle: AtomicUsize,
+}
+
+impl Store {
+    pub(super) fn new(id: HeapId, backend: &'static dyn Backend, accounts: Accounts) -> Self {
+        let (growth, extents, extents_freed, idle) = Default::default();
+        Self { id, backend, accounts, growth, extents, extents_freed, idle }
+    }
+
+    /// A block that is ready to be put on the map: a slab, or the first granule of an extent.
+    pub(super) fn supply(&self, layout: Layout, mapped: usize, overdraft: usize) -> Option<Block> {
+        self.accounts.spend(layout.size(), overdraft, || {
+            let block = self.backend.supply(layout)?;
+            let start = block.start.as_ptr() as usize;
+            for address in [start, start + mapped - 1] {
+                if address_map::prepare(address).is_none() {
+                    // SAFETY: the block has just been supplied with this layout.
+                    unsafe { self.backend.take_back(block.start, layout) };
+                    return None;
+                }
+                windows::enter(address, self.id);
+            }
+            self.note_growth(start + layout.size(), block.fresh.len());
+            Some(block)
+        })
+    }
+
+    fn note_growth(&self, end: usize, fresh: usize) {
+        if fresh > 0 {
+            self.growth.fresh.fetch_add(fresh, Relaxed);
+            let novel = end.saturating_sub(self.growth.high_water.fetch_max(end, Relaxed));
+            self.growth.novel.fetch_add(novel.min(fresh), Relaxed);
+        }
+    }
+
+    /// # Safety
+    /// `supply` returned `start` for this layout and `mapped`, and the block is not used again.
+    pub(super) unsafe fn take_back(&self, start: usize, layout: Layout, mapped: usize) {
+        address_map::erase(start, mapped);
+        // SAFETY: the caller's promise; a supplied block is not null.
+        unsafe { self.backend.take_back(NonNull::new_unchecked(start as *mut u8), layout) };
+        self.accounts.refund(layout.size());
+    }
+
+    pub(crate) fn allocate(&self, extent: Extent) -> Option<Block> {
+        let block = self.supply(extent.layout, 1, 0)?;
+        let start = block.start.as_ptr() as usize;
+        address_map::record_extent(start, extent.layout, self.id, extent.class);
+        self.extents.fetch_add(1, Relaxed);
+        Some(block)
+    }
+
+    /// # Safety
+    /// `start` is a live extent of this heap, and is not used again.
+    pub(crate) unsafe fn free(&self, start: usize) {
+        if let Some(entry) = address_map::find(start) {
+            // SAFETY: the entry has the layout that the extent was supplied with, or resized to.
+            unsafe { self.take_back(start, entry.layout(), 1) };
+            self.extents_freed.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Turns an extent into `new` where it lies, if there is room.
+    ///
+    /// # Safety
+    /// `start` is a live extent of this heap, and `old` is its entry's layout.
+    pub(crate) unsafe fn resize(&self, start: NonNull<u8>, old: Layout, new: Extent) -> bool {
+        let size = new.layout.size();
+        // The back end knows the block by the alignment that it first had.
+        let Ok(layout) = Layout::from_size_align(size, old.align()) else { return false };
+        let resize = || match size == old.size() {
+            true => Some(0),
+            // SAFETY: the caller's promise.
+            false => unsafe { self.backend.resize(start, old, size) },
+        };
+        let Some(fresh) = self.accounts.resize((old.size(), size), 0, resize) else { return false };
+        let start = start.as_ptr() as usize;
+        address_map::record_extent(start, layout, self.id, new.class);
+        self.note_growth(start + size, fresh);
+        true
+    }
+
+    /// Visits the back end's memory map, outside its lock.
+    pub(crate) fn each_span(&self, mut visit: impl FnMut(Span)) {
+        let mut spans = [Span { address: 0, size: 0, state: SpanState::Released }; 64];
+        let mut from = 0;
+        while let count @ 1.. = self.backend.memory_map(from, &mut spans).min(spans.len()) {
+            spans[..count].iter().copied().for_each(&mut visit);
+            let Span { address, size, .. } = spans[count - 1];
+            match address.checked_add(size) {
+                Some(end) if end > from => from = end,
+                _ => return,
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The program's own passes. They never run inside an allocation, whose caller may hold the lock
+//! that they need.
+
+use core::cmp::Reverse;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::Arc;
+
+use super::builtin::BUILTIN;
+use super::pass::{Cause, Pass, Phase};
+use super::run::Run;
+use crate::cache;
+use crate::debug::Name;
+use crate::sys::{ForkPhase, Lock, thread_slot};
+
+struct Entry {
+    name: Name,
+    order: (Phase, Reverse<i32>),
+    pass: Box<dyn Pass>,
+}
+
+/// Allocation never takes this lock, so its holder may allocate, behind the re-entry guard.
+static PASSES: Lock<Vec<Arc<Entry>>> = Lock::new(Vec::new());
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+fn with_passes<R>(work: impl FnOnce(&mut Vec<Arc<Entry>>) -> R) -> R {
+    cache::guarded(|| {
+        let mut passes = PASSES.lock();
+        let result = work(&mut passes);
+        COUNT.store(passes.len(), Relaxed);
+        result
+    })
+}
+
+/// Keeps a pass in the list until it is dropped.
+#[must_use = "dropping this removes the pass"]
+pub struct Registration(Arc<Entry>);
+
+impl Registration {
+    /// Keeps the pass for the rest of the program.
+    pub fn keep(self) {
+        core::mem::forget(self);
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        with_passes(|passes| passes.retain(|entry| !Arc::ptr_eq(entry, &self.0)));
+    }
+}
+
+impl core::fmt::Debug for Registration {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_tuple("Registration").field(&self.0.name).finish()
+    }
+}
+
+/// Adds a pass. It runs in [`trim`](crate::trim), and on a background thread when the soft limit
+/// is passed; a panic on that thread aborts the process.
+///
+/// ```
+/// use nodalloc::reclaim::{self, Phase};
+/// use std::sync::Mutex;
+///
+/// static THUMBNAILS: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+/// THUMBNAILS.lock().unwrap().resize(1 << 20, 7);
+///
+/// let drop_them = |_goal| std::mem::take(&mut *THUMBNAILS.lock().unwrap()).capacity();
+/// reclaim::register("thumbnails", Phase::Program, 0, drop_them).keep();
+///
+/// nodalloc::trim();
+/// assert!(THUMBNAILS.lock().unwrap().is_empty());
+/// ```
+pub fn register(name: &str, phase: Phase, priority: i32, pass: impl Pass) -> Registration {
+    let order = (phase, Reverse(priority));
+    let entry = Arc::new(Entry { name: name.into(), order, pass: Box::new(pass) });
+    with_passes(|passes| {
+        passes.insert(passes.partition_point(|other| other.order <= order), entry.clone());
+    });
+    Registration(entry)
+}
+
+pub(super) fn any() -> bool {
+    COUNT.load(Relaxed) > 0
+}
+
+thread_slot!(InUserPass);
+
+/// Clears [`InUserPass`], after a panic too.
+struct UserPassRunning;
+
+impl Drop for UserPassRunning {
+    fn drop(&mut self) {
+        InUserPass::set(0);
+    }
+}
+
+/// Runs the built-in passes and the program's in one order. `goal` says how much is still wanted
+/// from a phase. Returns the bytes released to the kernel.
+pub(crate) fn run_all(cause: Cause, goal: impl Fn(Phase) -> usize) -> usize {
+    // A pass that trims gets the built-in passes only.
+    let builtin_only = InUserPass::get() != 0 || !any();
+    let passes = if builtin_only { Vec::new() } else { with_passes(|passes| passes.clone()) };
+    let mut run = Run::begin(cause);
+    let mut builtin = BUILTIN.iter().peekable();
+    for entry in passes.iter().map(Some).chain([None]) {
+        let is_due = |order| entry.is_none_or(|entry| order <= entry.order);
+        while let Some(pass) = builtin.next_if(|pass| is_due((pass.phase, Reverse(pass.priority))))
+        {
+            if goal(pass.phase) > 0 {
+                run.builtin(pass, cache::current());
+            }
+        }
+        if let Some(Entry { name, order, pass }) = entry.map(Arc::as_ref)
+            && let goal @ 1.. = goal(order.0)
+        {
+            InUserPass::set(1);
+            let _running = UserPassRunning;
+            run.step(*name, || pass.skip().map_or_else(|| Ok(pass.run(goal)), Err));
+        }
+    }
+    run.end()
+}
+
+/// # Safety
+/// As [`ForkPhase::apply`].
+pub(super) unsafe fn on_fork(phase: ForkPhase) {
+    // SAFETY: the caller's promise.
+    unsafe { phase.apply(&PASSES) }
+}
