@@ -1,0 +1,176 @@
+//! Hard limits, the soft limit and the program's own passes.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Barrier, Mutex};
+use std::thread;
+
+use nodalloc::Limit;
+use nodalloc::debug::{self, Event};
+use nodalloc::reclaim::{self, Pass, Phase};
+
+use crate::support::*;
+
+/// Allocates blocks of `size` until one is refused.
+fn fill(size: usize) -> Vec<Vec<u8>> {
+    let mut blocks = Vec::with_capacity(40_000);
+    loop {
+        let mut block = Vec::new();
+        if block.try_reserve_exact(size).is_err() {
+            return blocks;
+        }
+        block.resize(size, size as u8 | 1);
+        assert!(blocks.len() < blocks.capacity(), "the limit was not kept");
+        blocks.push(block);
+    }
+}
+
+#[test]
+fn a_limit_refuses_cleanly_and_later_calls_work() {
+    for backend in BACKENDS {
+        for variable in ["NODALLOC_LIMIT", "NODALLOC_NODE_LIMIT"] {
+            let variables =
+                [("NODALLOC_BACKEND", backend), (variable, "64M"), ("NODALLOC_LOG", "1")];
+            let log = isolated(&variables, || {
+                for (size, most) in [(MIB, 64), (4096, 68), (128 << 10, 64), (MIB, 64)] {
+                    let blocks = fill(size);
+                    let bytes = blocks.len() * size;
+                    blocks.iter().for_each(|block| assert_intact(block));
+                    drop(blocks);
+                    assert!((most - 4) * MIB <= bytes && bytes <= most * MIB, "{size}: {bytes}");
+                }
+            });
+            assert!(
+                log.is_none_or(|log| log.contains("limit is reached") && log.contains("64 MiB"))
+            );
+        }
+    }
+}
+
+#[test]
+fn an_error_can_be_formatted_at_the_limit() {
+    isolated(&[("NODALLOC_LIMIT", "32M")], || {
+        let (_large, _rest) = (fill(MIB), fill(40_000));
+        let error = Vec::<u8>::new().try_reserve(MIB).unwrap_err();
+        let lines: Vec<String> = (0..200).map(|width| format!("{error} {:width$}", "")).collect();
+        assert!(lines[199].starts_with("memory allocation failed"));
+    });
+}
+
+#[test]
+fn a_parked_threads_cache_is_taken_before_a_request_fails() {
+    isolated(&[("NODALLOC_LIMIT", "64M"), ("NODALLOC_RELEASE_AFTER", "never")], || {
+        let parked = Barrier::new(5);
+        thread::scope(|scope| {
+            for seed in 0..4 {
+                let parked = &parked;
+                scope.spawn(move || {
+                    (0..8).for_each(|_| drop(Random(seed).blocks(6 * MIB, 10, 17)));
+                    parked.wait();
+                    parked.wait();
+                });
+            }
+            parked.wait();
+            let held = nodalloc::stats().total.charged;
+            let reserved = Vec::<u8>::new().try_reserve_exact(61 * MIB);
+            parked.wait();
+            assert!(held > 4 * MIB, "the caches hold only {held}");
+            reserved.unwrap();
+        });
+    });
+}
+
+#[test]
+fn the_soft_limit_fails_nothing_and_runs_the_programs_passes_elsewhere() {
+    static CACHE: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+    isolated(&[], || {
+        let allocating_thread = thread::current().id();
+        let evict = move |goal: usize| {
+            assert!(goal > 0 && thread::current().id() != allocating_thread);
+            std::mem::take(&mut *CACHE.lock().unwrap()).len() * MIB
+        };
+        reclaim::register("cache", Phase::Program, 0, evict).keep();
+        nodalloc::set_soft_limit(Some(Limit::Bytes(24 * MIB)));
+        // The pass needs this lock, so it would deadlock inside one of these allocations.
+        let mut cache = CACHE.lock().unwrap();
+        for count in 1..=48 {
+            cache.push(patterned(MIB));
+            assert!(if count < 20 {
+                !nodalloc::pressure()
+            } else {
+                count < 25 || nodalloc::pressure()
+            });
+        }
+        drop(cache);
+        eventually("the pass empties the cache", || !nodalloc::pressure() && resident() < 28 * MIB);
+        assert!(CACHE.lock().unwrap().is_empty());
+    });
+}
+
+#[test]
+fn the_soft_limit_can_be_set_below_what_is_in_use_and_removed() {
+    isolated(&[("NODALLOC_SOFT_LIMIT", "90%")], || {
+        let _block = patterned(16 * MIB);
+        assert!(!nodalloc::pressure() && nodalloc::stats().soft_limit.unwrap() > 64 * MIB);
+        nodalloc::set_soft_limit(Some(Limit::Bytes(8 * MIB)));
+        assert!(nodalloc::pressure());
+        assert_eq!(thread_count(), 1);
+        nodalloc::set_soft_limit(None);
+        assert!(!nodalloc::pressure());
+    });
+}
+
+#[test]
+fn passes_run_by_phase_and_priority_and_say_what_they_did() {
+    struct Idle;
+    impl Pass for Idle {
+        fn run(&self, _: usize) -> usize {
+            unreachable!("a skipped pass ran")
+        }
+        fn skip(&self) -> Option<&'static str> {
+            Some("the cache is empty")
+        }
+    }
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    let log = isolated(&[("NODALLOC_LOG", "3")], || {
+        let _kept = [
+            reclaim::register("late", Phase::Regions, 0, |_| 1),
+            reclaim::register("between", Phase::Caches, 150, Idle),
+            reclaim::register("second", Phase::Program, 1, |_| patterned(5000).len()),
+            reclaim::register("first\nline", Phase::Program, 2, |_| 0),
+        ];
+        drop(reclaim::register("removed", Phase::Program, 9, |_| CALLS.fetch_add(1, Relaxed)));
+        let from = debug::events().last().unwrap().sequence + 1;
+        nodalloc::trim();
+        let passes =
+            debug::events_since(from).into_iter().filter_map(|record| match record.event {
+                Event::PassRan { pass, .. } | Event::PassSkipped { pass, .. } => {
+                    Some(pass.to_string())
+                }
+                _ => None,
+            });
+        let expected = "first\\nline, second, thread caches, between, stashes, free memory, \
+                        slab pages, regions, late";
+        assert_eq!(passes.collect::<Vec<_>>().join(", "), expected);
+        assert_eq!(CALLS.load(Relaxed), 0);
+    });
+    for line in [
+        "pass between skipped: the cache is empty",
+        "pass second (trim): freed 4.9 KiB in ",
+        "memory map before reclaiming",
+        "memory map after reclaiming",
+        " in use\n",
+    ] {
+        assert!(log.as_ref().is_none_or(|log| log.contains(line)), "{line}: {log:?}");
+    }
+}
+
+#[test]
+fn a_pass_may_trim() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    isolated(&[], || {
+        let pass = |_| CALLS.fetch_add(1, Relaxed) + nodalloc::trim();
+        let _kept = reclaim::register("trims", Phase::Program, 0, pass);
+        nodalloc::trim();
+        assert_eq!(CALLS.load(Relaxed), 1);
+    });
+}

@@ -1,0 +1,11 @@
+//! The global allocator, as a program sees it.
+
+mod channel;
+mod limits;
+mod model;
+mod release;
+mod support;
+mod threads;
+
+#[global_allocator]
+static ALLOC: nodalloc::NumaAlloc = nodalloc::NumaAlloc::new();

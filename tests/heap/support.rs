@@ -1,0 +1,107 @@
+//! Running a test in a process of its own, and looking at that process.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+pub const MIB: usize = 1 << 20;
+pub const BACKENDS: [&str; 3] = ["bfc", "pool", "base"];
+
+const CHILD: &str = "HEAP_TEST_CHILD";
+
+/// Runs the calling test again in a new process with one thread and these variables, where this
+/// call runs `body`. Returns that process's stderr, or `None` inside it.
+pub fn isolated(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
+    let key = format!("{variables:?}");
+    if let Ok(wanted) = env::var(CHILD) {
+        if wanted == key {
+            body();
+            println!("the body ran");
+        }
+        return None;
+    }
+    let test = thread::current().name().filter(|&name| name != "main").map(String::from);
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--exact", &test.expect("run with more than one test thread"), "--nocapture"])
+        .args(["--test-threads=1", "--include-ignored"])
+        .env(CHILD, &key)
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert!(output.status.success(), "{key}: {}\n{stdout}\n{stderr}", output.status);
+    assert!(stdout.contains("the body ran"), "{key}: {stdout}");
+    Some(stderr)
+}
+
+/// As [`isolated`], once under each back end.
+pub fn under_each_backend(body: impl Fn()) {
+    for backend in BACKENDS {
+        isolated(&[("NODALLOC_BACKEND", backend)], &body);
+    }
+}
+
+fn status_field(name: &str) -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    line.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+/// Resident anonymous memory, by the kernel's count.
+pub fn resident() -> usize {
+    status_field("RssAnon:") << 10
+}
+
+pub fn thread_count() -> usize {
+    status_field("Threads:")
+}
+
+pub fn in_use() -> usize {
+    nodalloc::stats().total.memory.in_use
+}
+
+/// Waits for `condition`. The deadline only keeps a failure from hanging.
+#[track_caller]
+pub fn eventually(what: &str, condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A seeded stream of numbers.
+pub struct Random(pub u64);
+
+impl Random {
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (self.0 >> 33) as usize % bound
+    }
+
+    /// From `1 << low` to below `1 << high`, as often in each power of two.
+    pub fn size(&mut self, low: usize, high: usize) -> usize {
+        let power = 1 << (low + self.below(high - low));
+        power + self.below(power)
+    }
+
+    /// Filled blocks with sizes as from [`Self::size`], `total` bytes in all.
+    pub fn blocks(&mut self, total: usize, low: usize, high: usize) -> Vec<Vec<u8>> {
+        let (mut blocks, mut bytes) = (Vec::new(), 0);
+        while bytes < total {
+            blocks.push(patterned(self.size(low, high)));
+            bytes += blocks[blocks.len() - 1].len();
+        }
+        blocks
+    }
+}
+
+pub fn patterned(size: usize) -> Vec<u8> {
+    vec![size as u8 | 1; size]
+}
+
+#[track_caller]
+pub fn assert_intact(block: &[u8]) {
+    let is_uniform = block[1..] == block[..block.len() - 1];
+    assert!(is_uniform && block[0] == block.len() as u8 | 1, "a block of {} changed", block.len());
+}
