@@ -34,17 +34,17 @@ pub mod reclaim;
 mod global;
 
 pub use backend::{Backend, Block, Span, SpanState};
-pub use config::{HugePages, Limit, NumaMode, ParseError, ProfileMode};
-pub use process::{Config, ProcessState};
-pub use registry::{Answer, Context, Factory, OwnedBackend, Registry, RegistryError};
 pub use bfc::Bfc;
+pub use config::{HugePages, Limit, NumaMode, ParseError, ProfileMode};
 pub use error::{AllocError, Cause, Misuse};
-pub use pool::Pool;
-pub use rounder::Rounder;
-pub use source::Source;
 pub use global::{HeapStats, NodeStats, NumaAlloc, Placed, Placement, PlacementError};
 pub use global::{memory_map, reset_peaks, set_limit, set_soft_limit, stats, trim};
+pub use pool::Pool;
+pub use process::{Config, LookupError, NodeAllocator, ProcessState};
 pub use reclaim::pressure;
+pub use registry::{Answer, Context, Factory, OwnedBackend, Registry, RegistryError, Visitors};
+pub use rounder::Rounder;
+pub use source::Source;
 pub use stats::Stats;
 pub use sys::ForkPhase;
 #[cfg(feature = "count-locks")]
@@ -59,5 +59,5 @@ pub use units::{Bytes, NodeId, NodeSet};
 pub mod __private {
     pub use linkme;
 
-    pub use crate::registry::LINKED_FACTORIES;
+    pub use crate::registry::{LINKED_FACTORIES, LINKED_VISITORS};
 }

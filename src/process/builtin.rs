@@ -1,14 +1,29 @@
 //! The three factories that every process has. Together they give TensorFlow's decision table.
 
-use crate::registry::{Answer, Context, Factory, LINKED_FACTORIES, Registry, RegistryError};
+use crate::bfc::Bfc;
+use crate::pool::Pool;
+use crate::registry::{
+    Answer, Context, Factory, LINKED_FACTORIES, LINKED_VISITORS, OwnedBackend, Registry,
+    RegistryError,
+};
 use crate::sys;
 
 const NO_PAGES: Answer = Answer::Decline("this platform uses the system allocator");
 const NAMED: Answer = Answer::Accept("the settings name it");
 
-const BFC: Factory = Factory::new("bfc", 300, |_| None).accepting(ask_bfc);
-const POOL: Factory = Factory::new("pool", 200, |_| None).accepting(ask_pool);
+const BFC: Factory = Factory::new("bfc", 300, build_bfc).accepting(ask_bfc);
+const POOL: Factory = Factory::new("pool", 200, build_pool).accepting(ask_pool);
 const BASE: Factory = Factory::system("base", 100).accepting(ask_base);
+
+fn build_bfc(context: &Context<'_>) -> Option<OwnedBackend> {
+    let name = context.name_for("bfc");
+    OwnedBackend::new(Bfc::builder().name(name).source(context.source()).build().ok()?)
+}
+
+fn build_pool(context: &Context<'_>) -> Option<OwnedBackend> {
+    let name = context.name_for("pool");
+    OwnedBackend::new(Pool::builder().name(name).source(context.source()).build().ok()?)
+}
 
 fn ask_bfc(context: &Context<'_>) -> Answer {
     match () {
@@ -50,6 +65,7 @@ impl Registry {
         let registry = Self::empty();
         let factories = [BFC, POOL, BASE].iter().chain(LINKED_FACTORIES);
         factories.for_each(|&factory| complain(registry.register(factory)));
+        LINKED_VISITORS.iter().for_each(|&visitor| complain(registry.declare_visitor(visitor)));
         registry
     }
 }

@@ -1,5 +1,6 @@
 //! Every setting in one value, which a `static` can hold.
 
+use core::fmt;
 use core::time::Duration;
 use std::ffi::OsStr;
 use std::path::Path;
@@ -7,6 +8,7 @@ use std::path::Path;
 use crate::config::{BackendChoice, HugePages, Limit, NumaMode, ProfileMode};
 use crate::debug::Level;
 use crate::registry::Factory;
+use crate::source::Visitor;
 
 /// The settings of a process. Each has a `NODALLOC_` variable as its twin, and the variable wins.
 ///
@@ -30,6 +32,16 @@ pub struct Config {
     pub(crate) report: Option<ReportPath>,
     pub(crate) report_every: Option<Duration>,
     pub(crate) factories: &'static [Factory],
+    pub(crate) visitors: VisitorList,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct VisitorList(pub &'static [&'static dyn Visitor]);
+
+impl fmt::Debug for VisitorList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.len().fmt(f)
+    }
 }
 
 /// A path that a `const fn` can make.
@@ -72,6 +84,7 @@ impl Config {
             report: None,
             report_every: None,
             factories: &[],
+            visitors: VisitorList(&[]),
         }
     }
 
@@ -142,6 +155,11 @@ impl Config {
     /// Factories that join the built-in and the linked ones.
     pub const fn factories(self, factories: &'static [Factory]) -> Self {
         Self { factories, ..self }
+    }
+
+    /// Visitors that see every region of every node.
+    pub const fn visitors(self, visitors: &'static [&'static dyn Visitor]) -> Self {
+        Self { visitors: VisitorList(visitors), ..self }
     }
 }
 

@@ -4,10 +4,12 @@ mod builtin;
 mod choice;
 mod config;
 mod environment;
+mod node_allocator;
 mod shared;
 mod slot;
 mod state;
 
 pub use config::Config;
+pub use node_allocator::{LookupError, NodeAllocator};
 pub(crate) use shared::{start, started};
 pub use state::ProcessState;

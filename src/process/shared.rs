@@ -16,7 +16,7 @@ fn create(config: &Config, is_system_allocator: bool) -> &'static ProcessState {
             debug::set_level(config.log);
         }
         let mut state = ProcessState::new(config);
-        state.is_system_allocator = is_system_allocator;
+        (state.is_global, state.is_system_allocator) = (true, is_system_allocator);
         state
     })
 }

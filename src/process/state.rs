@@ -9,11 +9,13 @@ use allocator_api2::vec::Vec;
 use super::builtin::complain;
 use super::choice::{self, Choice};
 use super::config::Config;
+use super::node_allocator::{Budget, LookupError, NodeAllocator};
 use super::slot::Slot;
 use crate::backend::Backend;
 use crate::config::{BackendChoice, HugePages, NumaMode, ProfileMode};
 use crate::debug::{self, Event, Name};
 use crate::registry::{Circumstances, Context, OwnedBackend, Registry};
+use crate::source::Visitor;
 use crate::sys::{self, MemoryPolicy, Pages};
 use crate::topology::{self, Topology};
 use crate::units::{Bytes, NodeId};
@@ -22,17 +24,30 @@ use crate::units::{Bytes, NodeId};
 ///
 /// [`global`](Self::global) is the one under the global allocator. Others are ordinary values, for
 /// frameworks and tests: they read no variables, and give all their memory back when dropped.
+///
+/// ```
+/// use nodalloc::{Config, Limit, ProcessState};
+///
+/// let state = ProcessState::new(Config::new().node_limit(Limit::Bytes(1 << 20)));
+/// let here = state.allocator(state.topology().home_node())?;
+/// let mut bytes = allocator_api2::vec::Vec::<u8, _>::new_in(here);
+/// assert!(bytes.try_reserve_exact(2 << 20).is_err());
+/// assert!(bytes.try_reserve_exact(1 << 20).is_ok());
+/// # Ok::<(), nodalloc::LookupError>(())
+/// ```
 pub struct ProcessState {
     config: Config,
     registry: Registry,
     /// `None` stands for the machine that the process runs on.
     topology: Option<Topology>,
+    pub(super) is_global: bool,
     pub(super) is_system_allocator: bool,
     decision: OnceLock<Decision>,
 }
 
 pub(super) struct Decision {
     circumstances: Circumstances,
+    budget: Budget,
     /// By node number.
     nodes: Vec<Node, Pages>,
 }
@@ -41,6 +56,7 @@ pub(super) struct Decision {
 struct Node {
     choice: Option<Choice>,
     backend: Slot,
+    budget: Budget,
 }
 
 impl ProcessState {
@@ -52,6 +68,7 @@ impl ProcessState {
     /// A state over `registry`, which the factories and visitors of `config` join.
     pub fn with_registry(mut config: Config, registry: Registry) -> Self {
         config.factories.iter().for_each(|&factory| complain(registry.register(factory)));
+        config.visitors.0.iter().for_each(|&visitor| complain(registry.declare_visitor(visitor)));
         if let Err(error) = config.backend.check() {
             sys::print_line(format_args!(
                 "ignoring back end {}: {error}",
@@ -63,7 +80,14 @@ impl ProcessState {
             config.profile = config.profile.max(ProfileMode::Sample);
         }
         let decision = OnceLock::new();
-        Self { config, registry, topology: None, is_system_allocator: false, decision }
+        Self {
+            config,
+            registry,
+            topology: None,
+            is_global: false,
+            is_system_allocator: false,
+            decision,
+        }
     }
 
     /// This state on another machine, such as one [from a copy of sysfs](Topology::from_sysfs).
@@ -86,6 +110,24 @@ impl ProcessState {
     /// The machine.
     pub fn topology(&self) -> &Topology {
         self.topology.as_ref().unwrap_or_else(|| Topology::current())
+    }
+
+    /// The allocator of `node`, or of the nearest node with memory that this process may use.
+    /// Once a node's allocator is built, this takes no lock.
+    pub fn allocator(&self, node: NodeId) -> Result<NodeAllocator<'_>, LookupError> {
+        let (decision, topology) = (self.decision(), self.topology());
+        topology.check_exists(node).map_err(LookupError::Node)?;
+        let node = topology.nearest_memory(node);
+        let factory = &self.choice(node).ok_or(LookupError::NoFactory(node))?.factory;
+        let not_built = || LookupError::NotBuilt(node, factory.name().into());
+        let backend = (!factory.is_system()).then(|| self.backend(node).ok_or_else(not_built));
+        Ok(NodeAllocator {
+            node,
+            factory: factory.name(),
+            backend: backend.transpose()?,
+            node_budget: &decision.nodes[node.index()].budget,
+            total_budget: &decision.budget,
+        })
     }
 
     /// Whether each node gets memory of its own. It does not on a machine with one node, with NUMA
@@ -125,7 +167,7 @@ impl ProcessState {
     #[cold]
     pub(crate) fn build(&self, node: NodeId, policy: MemoryPolicy) -> Option<OwnedBackend> {
         let Choice { factory, named } = *self.choice(node)?;
-        let context = self.context(node, self.decision().circumstances);
+        let context = self.context(node, &self.decision().circumstances);
         factory.build(&Context { named, policy, ..context })
     }
 
@@ -133,7 +175,7 @@ impl ProcessState {
         self.decision().nodes.get(node.index())?.choice.as_ref()
     }
 
-    fn context(&self, node: NodeId, circumstances: Circumstances) -> Context<'_> {
+    fn context<'a>(&'a self, node: NodeId, circumstances: &'a Circumstances) -> Context<'a> {
         let policy = MemoryPolicy::Inherit;
         Context { node, topology: self.topology(), circumstances, named: false, policy }
     }
@@ -168,11 +210,16 @@ impl ProcessState {
         }
         let Config { backend: setting, use_bfc, huge_pages, node_limit, limit, .. } = self.config;
         let (places_memory, numa) = self.numa_state();
-        let is_system_allocator = self.is_system_allocator;
-        let circumstances =
-            Circumstances { places_memory, use_bfc, is_system_allocator, huge_pages };
-        let limit =
-            [node_limit, limit].into_iter().flatten().map(topology::resolve).min().map(Bytes);
+        let circumstances = Circumstances {
+            places_memory,
+            use_bfc,
+            is_system_allocator: self.is_system_allocator,
+            is_global: self.is_global,
+            huge_pages,
+            visitors: entries.visitors,
+        };
+        let [node_limit, total_limit] = [node_limit, limit].map(|it| it.map(topology::resolve));
+        let limit = [node_limit, total_limit].into_iter().flatten().min().map(Bytes);
 
         let online = self.topology().nodes();
         choice::check_names(setting, &entries.factories, &online);
@@ -184,7 +231,7 @@ impl ProcessState {
         }
         for node in online.iter() {
             let choice =
-                choice::choose(&entries.factories, setting, self.context(node, circumstances));
+                choice::choose(&entries.factories, setting, self.context(node, &circumstances));
             if let (Some(Choice { factory, named }), Some(entry)) =
                 (choice, nodes.get_mut(node.index()))
             {
@@ -197,17 +244,18 @@ impl ProcessState {
                     limit,
                     numa,
                 });
-                entry.choice = choice;
+                (entry.choice, entry.budget) = (choice, Budget::new(node_limit));
             }
         }
-        self.log_features(places_memory);
-        Decision { circumstances, nodes }
+        self.log_features(&circumstances);
+        Decision { circumstances, budget: Budget::new(total_limit), nodes }
     }
 
-    fn log_features(&self, places_memory: bool) {
+    fn log_features(&self, circumstances: &Circumstances) {
         let Config { huge_pages, release_after, profile, report, .. } = self.config;
         let features = [
-            ("numa", sys::MAPS_PAGES, places_memory),
+            ("numa", sys::MAPS_PAGES, circumstances.places_memory),
+            ("visitors", sys::MAPS_PAGES, !circumstances.visitors.is_empty()),
             ("huge-pages", sys::MAPS_PAGES, huge_pages != HugePages::Never),
             ("timed-release", sys::MAPS_PAGES, release_after.is_some()),
             ("sampling", true, profile != ProfileMode::Off),

@@ -2,10 +2,15 @@
 //! constructor has run.
 
 use super::Factory;
+use crate::source::Visitor;
 
 #[doc(hidden)]
 #[linkme::distributed_slice]
 pub static LINKED_FACTORIES: [Factory];
+
+#[doc(hidden)]
+#[linkme::distributed_slice]
+pub static LINKED_VISITORS: [&'static dyn Visitor];
 
 /// Registers a [`Factory`](crate::Factory) with every program that links this crate.
 ///
@@ -14,6 +19,15 @@ pub static LINKED_FACTORIES: [Factory];
 macro_rules! register_factory {
     ($factory:expr $(,)?) => {
         $crate::__link!(LINKED_FACTORIES, $crate::Factory, $factory);
+    };
+}
+
+/// Registers a `static` [`Visitor`](crate::source::Visitor) with every program that links this
+/// crate. Linked visitors come before all others, in no particular order.
+#[macro_export]
+macro_rules! register_visitor {
+    ($visitor:expr $(,)?) => {
+        $crate::__link!(LINKED_VISITORS, &'static dyn $crate::source::Visitor, &$visitor);
     };
 }
 

@@ -4,12 +4,15 @@
 use core::cmp::Reverse;
 use core::fmt;
 use core::panic::Location;
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
 use super::Factory;
+use super::visitors::{Held, Visitors};
 use crate::config::{BackendChoice, same_word};
 use crate::debug::{Name, OneLine};
+use crate::source::Visitor;
 use crate::sys::Lock;
 use crate::units::NodeId;
 
@@ -68,6 +71,7 @@ impl core::error::Error for RegistryError {}
 pub(crate) struct Entries {
     /// In the order in which they are asked.
     pub factories: ArrayVec<Factory, { Registry::CAPACITY }>,
+    pub visitors: Visitors,
     sealed: bool,
 }
 
@@ -114,6 +118,29 @@ impl Registry {
         }
         let rank = |factory: &Factory| (Reverse(factory.priority()), factory.name());
         factories.insert(factories.partition_point(|other| rank(other) < rank(&factory)), factory);
+        Ok(())
+    }
+
+    /// Adds a visitor, which sees every region of every node. Pass an `Arc` to keep hold of it.
+    ///
+    /// # Errors
+    /// After the first lookup.
+    pub fn add_visitor(&self, visitor: impl Visitor + 'static) -> Result<(), RegistryError> {
+        self.hold(&Held::Added(Arc::new(visitor)))
+    }
+
+    /// As [`add_visitor`](Self::add_visitor), without allocating.
+    pub(crate) fn declare_visitor(
+        &self,
+        visitor: &'static dyn Visitor,
+    ) -> Result<(), RegistryError> {
+        self.hold(&Held::Declared(visitor))
+    }
+
+    fn hold(&self, visitor: &Held) -> Result<(), RegistryError> {
+        let mut entries = self.0.lock();
+        entries.has_room(entries.visitors.0.len())?;
+        entries.visitors.0.push(visitor.clone());
         Ok(())
     }
 

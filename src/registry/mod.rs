@@ -5,11 +5,12 @@ mod factory;
 mod linked;
 mod list;
 mod owned;
+mod visitors;
 
 pub(crate) use context::Circumstances;
 pub use context::Context;
 pub use factory::{Answer, Factory};
-pub use linked::LINKED_FACTORIES;
-pub(crate) use list::Entries;
+pub use linked::{LINKED_FACTORIES, LINKED_VISITORS};
 pub use list::{Registry, RegistryError};
 pub use owned::OwnedBackend;
+pub use visitors::Visitors;

@@ -69,7 +69,7 @@ impl Mapped {
         Self::with(policy, huge, true)
     }
 
-    const fn with(policy: MemoryPolicy, huge: HugePages, for_heap: bool) -> Self {
+    pub(crate) const fn with(policy: MemoryPolicy, huge: HugePages, for_heap: bool) -> Self {
         let home = AtomicUsize::new(0);
         Self { policy, huge, for_heap, planned: false, reservation: 0..0, home }
     }

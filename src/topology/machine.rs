@@ -276,14 +276,17 @@ impl Topology {
         }) && self.home_node() == node
     }
 
+    pub(crate) fn check_exists(&self, node: NodeId) -> Result<(), NodeError> {
+        let missing = || NodeError::new(node, NodeProblem::Missing, &self.nodes);
+        self.nodes.contains(node).then_some(()).ok_or_else(missing)
+    }
+
     /// Checks that `node` can hold this process's memory.
     ///
     /// # Errors
     /// If it does not exist, has no memory, or is outside the cpuset.
     pub fn check(&self, node: NodeId) -> Result<(), NodeError> {
-        if !self.nodes.contains(node) {
-            return Err(NodeError::new(node, NodeProblem::Missing, &self.nodes));
-        }
+        self.check_exists(node)?;
         if self.nearest_memory(node) != node {
             self.refresh();
         }
