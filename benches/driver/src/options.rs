@@ -1,0 +1,90 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+use crate::contender::{Allocator, Settings};
+
+/// Compares nodalloc with other allocators. docs/benchmarks.md describes the rows and the method.
+#[derive(Parser)]
+#[command(name = "benches/run")]
+pub struct Options {
+    /// Rows or groups to run [default: all but the groups held-out and numa]
+    #[arg(value_delimiter = ',')]
+    pub rows: Vec<String>,
+    /// How the workloads reach the allocator
+    #[arg(short, long, value_delimiter = ',', default_value = "exe,lto")]
+    pub via: Vec<Via>,
+    /// Allocators to compare [default: all]
+    #[arg(short, long, value_delimiter = ',', ignore_case = true)]
+    pub allocators: Vec<Allocator>,
+    /// Runs of each timed row on each allocator
+    #[arg(short, long, default_value = "5")]
+    pub rounds: std::num::NonZeroUsize,
+    /// Runs of each memory row on each allocator
+    #[arg(long, default_value = "1", value_name = "ROUNDS")]
+    pub memory_rounds: std::num::NonZeroUsize,
+    /// Adds a column for nodalloc with these variables; may be repeated
+    #[arg(short, long, value_name = "NAME=VALUE [NAME=VALUE ..]")]
+    pub with: Vec<Settings>,
+    /// Every way in, and the held-out group too
+    #[arg(long, conflicts_with = "via")]
+    pub all: bool,
+    /// Checks the real libraries' output under each back end against the system allocator's
+    #[arg(long, conflicts_with_all = ["rows", "via", "allocators", "rounds", "all"])]
+    check_backends: bool,
+    /// Draws the timed rows without LTO as an SVG file
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
+    /// After this long a run counts as hung
+    #[arg(long, default_value_t = 60, value_name = "SECONDS")]
+    timeout: u64,
+    /// Uses the programs of an earlier build
+    #[arg(long)]
+    pub no_build: bool,
+    /// Builds what this selection needs and stops
+    #[arg(long, conflicts_with = "no_build")]
+    pub build_only: bool,
+    /// Lists the selected rows and stops
+    #[arg(long)]
+    pub list: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Via {
+    /// The global allocator of an executable
+    Exe,
+    /// The same with fat LTO
+    Lto,
+    /// malloc, free, calloc and realloc, replaced by LD_PRELOAD
+    C,
+    /// The global allocator of a library opened with dlopen
+    Cdylib,
+    /// nodalloc's placement handles, beside its global allocator
+    Handles,
+    /// nodalloc built to count lock acquisitions
+    Locks,
+}
+
+impl Options {
+    pub fn expand_shorthands(mut self) -> Self {
+        if self.all {
+            self.via = Via::value_variants().to_vec();
+        }
+        if self.check_backends {
+            self.rows = vec!["libraries".into()];
+            self.via = vec![Via::Exe];
+            self.allocators = vec![Allocator::Nodalloc, Allocator::Glibc];
+            self.rounds = std::num::NonZeroUsize::MIN;
+            let backend = |name| Settings::one("NODALLOC_BACKEND", name);
+            self.with.extend(["bfc", "pool", "base"].map(backend));
+        }
+        self
+    }
+
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout)
+    }
+}

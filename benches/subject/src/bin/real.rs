@@ -1,0 +1,5 @@
+//! The real-library rows.
+
+fn main() -> std::process::ExitCode {
+    subject::main(libraries::ROWS)
+}

@@ -1,0 +1,5 @@
+//! The synthetic rows. They are apart from the real libraries so that linking with LTO is quick.
+
+fn main() -> std::process::ExitCode {
+    subject::main(rows::ROWS)
+}
