@@ -108,7 +108,7 @@ fn the_soft_limit_fails_nothing_and_runs_the_programs_passes_elsewhere() {
 
 #[test]
 fn the_soft_limit_can_be_set_below_what_is_in_use_and_removed() {
-    isolated(&[("NODALLOC_SOFT_LIMIT", "90%")], || {
+    single_threaded(&[("NODALLOC_SOFT_LIMIT", "90%")], || {
         let _block = patterned(16 * MIB);
         assert!(!nodalloc::pressure() && nodalloc::stats().soft_limit.unwrap() > 64 * MIB);
         nodalloc::set_soft_limit(Some(Limit::Bytes(8 * MIB)));

@@ -110,7 +110,7 @@ fn the_scavenger_sleeps_until_there_is_work() {
 
 #[test]
 fn a_process_with_one_thread_keeps_one_and_releases_on_slow_paths() {
-    isolated(&SOON, || {
+    single_threaded(&SOON, || {
         drop(Random(1).blocks(128 * MIB, 6, 19));
         eventually("a slow path releases", || patterned(MIB).len() + resident() < 10 * MIB);
         assert_eq!(thread_count(), 1);
@@ -119,7 +119,7 @@ fn a_process_with_one_thread_keeps_one_and_releases_on_slow_paths() {
 
 #[test]
 fn never_means_no_thread_and_trim_reports_what_it_releases() {
-    isolated(&[("NODALLOC_RELEASE_AFTER", "never")], || {
+    single_threaded(&[("NODALLOC_RELEASE_AFTER", "never")], || {
         thread::spawn(|| drop(Random(1).blocks(128 * MIB, 6, 19))).join().unwrap();
         eventually("the worker is gone", || thread_count() == 1);
         let before = resident();

@@ -1,5 +1,6 @@
 //! Running a test in a process of its own, and looking at that process.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -9,7 +10,7 @@ pub const BACKENDS: [&str; 3] = ["bfc", "pool", "base"];
 
 const CHILD: &str = "HEAP_TEST_CHILD";
 
-/// Runs the calling test again in a new process with one thread and these variables, where this
+/// Runs the calling test again in a new process with these variables, where this
 /// call runs `body`. Returns that process's stderr, or `None` inside it.
 pub fn isolated(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
     let key = format!("{variables:?}");
@@ -20,9 +21,9 @@ pub fn isolated(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<Strin
         }
         return None;
     }
-    let test = thread::current().name().filter(|&name| name != "main").map(String::from);
+    let test = thread::current().name().unwrap().to_owned();
     let output = Command::new(env::current_exe().unwrap())
-        .args(["--exact", &test.expect("run with more than one test thread"), "--nocapture"])
+        .args(["--exact", &test, "--nocapture"])
         .args(["--test-threads=1", "--include-ignored"])
         .env(CHILD, &key)
         .envs(variables.iter().copied())
@@ -39,6 +40,25 @@ pub fn under_each_backend(body: impl Fn()) {
     for backend in BACKENDS {
         isolated(&[("NODALLOC_BACKEND", backend)], &body);
     }
+}
+
+/// Runs `body` in a forked child, where this is the only thread, and says whether it passed.
+pub fn passes_in_fork(body: impl FnOnce()) -> bool {
+    let mut status = 0;
+    // SAFETY: the child runs `body` and exits without returning; `status` is writable.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(90);
+            libc::_exit(panic::catch_unwind(AssertUnwindSafe(body)).is_err().into());
+        }
+        libc::waitpid(child, &mut status, 0) == child && status == 0
+    }
+}
+
+/// As [`isolated`], in a process with one thread.
+pub fn single_threaded(variables: &[(&str, &str)], body: impl FnOnce()) {
+    isolated(variables, || assert!(passes_in_fork(body)));
 }
 
 fn status_field(name: &str) -> usize {

@@ -121,18 +121,15 @@ fn child_succeeds(seed: u64) -> bool {
         nodalloc::trim();
         seed
     }
-    let (mut status, mut thread) = (0, 0 as libc::pthread_t);
-    // SAFETY: the child uses only the allocator and libc's threads, and never returns.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            libc::alarm(60);
-            work(seed as _);
-            let failed = libc::pthread_create(&mut thread, std::ptr::null(), work, seed as _);
-            libc::_exit(failed | libc::pthread_join(thread, std::ptr::null_mut()));
+    passes_in_fork(|| {
+        work(seed as _);
+        let mut thread = 0 as libc::pthread_t;
+        // SAFETY: `thread` is writable. std's threads take locks that the fork may have copied.
+        unsafe {
+            assert_eq!(libc::pthread_create(&mut thread, std::ptr::null(), work, seed as _), 0);
+            assert_eq!(libc::pthread_join(thread, std::ptr::null_mut()), 0);
         }
-        libc::waitpid(child, &mut status, 0) == child && status == 0
-    }
+    })
 }
 
 #[test]
