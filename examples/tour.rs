@@ -10,7 +10,7 @@ use nodalloc::debug::{self, Event};
 #[global_allocator]
 static ALLOC: nodalloc::NumaAlloc = nodalloc::NumaAlloc::new();
 
-const DOCUMENTS: u64 = 200_000;
+const DOCUMENTS: u64 = 100_000;
 
 type Index = HashMap<String, Vec<u64>>;
 

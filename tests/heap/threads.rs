@@ -134,7 +134,7 @@ fn child_succeeds(seed: u64) -> bool {
 
 #[test]
 fn statistics_count_live_blocks_exactly_across_threads() {
-    isolated(&[], || {
+    single_threaded(&[], || {
         let make =
             || thread::spawn(|| (0..10_000).map(|_| Box::new([1u8; 64])).collect::<Vec<_>>());
         drop(make().join());
