@@ -17,11 +17,16 @@ pub mod source;
 
 mod backend;
 mod error;
+mod hooks;
+mod inventory;
 mod supplier;
 mod table;
 
 pub mod bfc;
 pub mod pool;
+pub mod tracking;
+
+mod arena;
 
 mod registry;
 
@@ -34,7 +39,10 @@ pub mod reclaim;
 mod global;
 
 pub use backend::{Backend, Block, Span, SpanState};
+pub use arena::{Arena, Lease, Shared, Within};
 pub use bfc::Bfc;
+pub use inventory::{Bin, Inventory, Piece};
+pub use tracking::Tracking;
 pub use config::{HugePages, Limit, NumaMode, ParseError, ProfileMode};
 pub use error::{AllocError, Cause, Misuse};
 pub use global::{HeapStats, NodeStats, NumaAlloc, Placed, Placement, PlacementError};

@@ -1,5 +1,9 @@
 //! One shape of statistics for every allocator here. Sizes are in bytes.
 
+use core::fmt;
+
+use crate::units::Bytes;
+
 /// What an allocator holds, and has held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
@@ -37,5 +41,16 @@ impl Stats {
             0 => 0.0,
             free => free.saturating_sub(self.largest_free_block) as f64 / free as f64,
         }
+    }
+}
+
+impl fmt::Display for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [in_use, peak, reserved, resident, largest] =
+            [self.in_use, self.peak_in_use, self.reserved, self.resident, self.largest_free_block]
+                .map(Bytes);
+        write!(f, "{in_use} in use (peak {peak}), {reserved} reserved, {resident} resident, ")?;
+        write!(f, "largest free block {largest}, {:.0}% fragmented", self.fragmentation() * 100.0)?;
+        self.limit.map_or(Ok(()), |limit| write!(f, ", limit {}", Bytes(limit)))
     }
 }

@@ -28,7 +28,8 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Bfc<S, R> {
 
     #[inline]
     unsafe fn take_back(&self, start: NonNull<u8>, _layout: Layout) {
-        if let Err(misuse) = self.free_block(start.addr().get()) {
+        // SAFETY: the caller's promise.
+        if let Err(misuse) = unsafe { self.free(start.addr().get()) } {
             misuse.abort(&self.supplier.name);
         }
     }

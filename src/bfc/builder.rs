@@ -6,6 +6,7 @@ use super::Bfc;
 use super::state::State;
 use crate::debug::Name;
 use crate::error::{AllocError, Cause};
+use crate::hooks::Hooks;
 use crate::rounder::{MultipleOf, Rounder};
 use crate::source::{Mapped, Source};
 use crate::stats::Stats;
@@ -28,13 +29,20 @@ struct Settings {
     limit: Option<usize>,
     fixed: bool,
     retry: Duration,
+    hooks: Hooks,
 }
 
 impl Bfc {
     /// The default settings, to change and then [`build`](BfcBuilder::build).
     pub fn builder() -> BfcBuilder {
         let name = Name::new("bfc");
-        let settings = Settings { name, limit: None, fixed: false, retry: Duration::ZERO };
+        let settings = Settings {
+            name,
+            limit: None,
+            fixed: false,
+            retry: Duration::ZERO,
+            hooks: Hooks::default(),
+        };
         BfcBuilder { source: Mapped::new(), rounder: MultipleOf::default(), settings }
     }
 }
@@ -65,6 +73,21 @@ impl<S: Source, R: Rounder> BfcBuilder<S, R> {
         self
     }
 
+    /// Adds a way to free memory, such as dropping a cache or spilling to disk. Before a request
+    /// fails, hooks run in the order they were added, each for as long as it frees something.
+    ///
+    /// A hook gets the size of the request and returns the bytes it freed. It runs on the
+    /// requesting thread, outside the allocator's locks, and may free and allocate; but it must not
+    /// wait for a lock that the request was made under. If it panics, the process aborts.
+    pub fn reclaim(
+        mut self,
+        name: impl Into<Name>,
+        hook: impl Fn(usize) -> usize + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.hooks.add(name.into(), hook);
+        self
+    }
+
     /// Sets where regions come from.
     pub fn source<T: Source>(self, source: T) -> BfcBuilder<T, R> {
         BfcBuilder { source, rounder: self.rounder, settings: self.settings }
@@ -77,7 +100,7 @@ impl<S: Source, R: Rounder> BfcBuilder<S, R> {
 
     /// Makes the arena. It fails if there is no memory for its tables, or for a fixed region.
     pub fn build(self) -> Result<Bfc<S, R>, AllocError> {
-        let Settings { name, limit, fixed, retry } = self.settings;
+        let Settings { name, limit, fixed, retry, hooks } = self.settings;
         let capacity = self.source.capacity();
         let fixed = fixed || capacity.is_some();
         let limit = [limit, capacity].into_iter().flatten().min();
@@ -89,7 +112,8 @@ impl<S: Source, R: Rounder> BfcBuilder<S, R> {
         let mut supplier = Supplier::new(name, limit, self.source, self.rounder);
         let contiguous = !fixed && supplier.can.merges && supplier.source.plan(limit);
         let state = Lock::new(State::new().ok_or_else(|| fail(Cause::Metadata))?);
-        let arena = Bfc { state, changes: AtomicU32::new(0), supplier, fixed, contiguous, retry };
+        let arena =
+            Bfc { state, changes: AtomicU32::new(0), supplier, fixed, contiguous, retry, hooks };
         if first > 0 {
             let region = arena.supplier.acquire(first, 1).map_err(Cause::Refused).map_err(fail)?;
             arena.adopt(&mut arena.state.lock(), region).map_err(fail)?;

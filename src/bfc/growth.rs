@@ -11,7 +11,7 @@ use crate::supplier::{Acquired, Grant};
 use crate::sys::{self, Guard, HUGE_PAGE};
 
 /// An arena doubles, by no more than this at a time.
-const LARGEST_STEP: usize = 256 << 20;
+const LARGEST_STEP: usize = 64 << 20;
 /// How long a request waits for another thread's region before it gets one of its own.
 const COURTESY: Duration = Duration::from_millis(250);
 /// How long it waits for other threads' errands before it fails. Only a deadlock takes this long.
@@ -80,7 +80,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         state.chunks.reserve().ok_or(Cause::Metadata)?;
         let mut outcome = self.try_sites(state, size, align);
         // Empty regions are no use to this block, and hold room under the limit or in the source.
-        if outcome.is_err() && self.unmap_empty_regions(state) > 0 {
+        while outcome.is_err() && self.unmap_empty_regions(state) > 0 {
             outcome = self.try_sites(state, size, align);
         }
         match outcome {
@@ -97,12 +97,18 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         size: usize,
         align: usize,
     ) -> Result<(), Cause> {
-        if let Some(site) = self.adjoining_site(state, size, align)
-            && self.map(state, site).is_ok()
-        {
-            return Ok(());
+        let adjoining = self.adjoining_site(state, size, align);
+        let stretch_ends = match adjoining.map(|site| self.map(state, site)) {
+            Some(Ok(_)) => return Ok(()),
+            Some(Err(cause)) => cause != Cause::Limit,
+            None => state.home.is_none(),
+        };
+        let address =
+            self.map(state, Site { address: None, least: size, most: usize::MAX, align })?;
+        if stretch_ends {
+            state.home = Some(address);
         }
-        self.map(state, Site { address: None, least: size, most: usize::MAX, align })
+        Ok(())
     }
 
     /// The lowest gap where a region, with the free chunks beside it, has room for the block.
@@ -132,7 +138,8 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         self.supplier.ceiling().saturating_sub(state.chunks.capacity + state.errands.in_transit)
     }
 
-    fn map(&self, state: &mut Guard<'_, State>, site: Site) -> Result<(), Cause> {
+    /// Adds a region at `site`, and returns its address.
+    fn map(&self, state: &mut Guard<'_, State>, site: Site) -> Result<usize, Cause> {
         let most = site.most.min(self.room(state));
         // While another region is in transit, a gap in the table may not be one in the source.
         let can_place = self.contiguous && !state.errands.mapping.any();
@@ -143,7 +150,8 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         let step = state.chunks.capacity.clamp(1, LARGEST_STEP);
         let size = self.tidy(site.least.max(step), HUGE_PAGE).min(most);
         let region = self.transit(state, size, || self.back_off(site, size));
-        self.adopt(state, region.map_err(Cause::Refused)?)
+        let region = region.map_err(Cause::Refused)?;
+        self.adopt(state, region).map(|()| region.address)
     }
 
     fn tidy(&self, size: usize, unit: usize) -> usize {

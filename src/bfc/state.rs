@@ -2,7 +2,7 @@
 
 use allocator_api2::vec::Vec;
 
-use super::chunks::{ChunkId, Chunks, Kind};
+use super::chunks::{Chunk, ChunkId, Chunks, Kind};
 use super::errands::Errands;
 use super::huge::Density;
 use crate::error::{Cause, Misuse};
@@ -14,7 +14,7 @@ use crate::table::Index;
 pub(super) struct State {
     pub chunks: Chunks,
     /// Used chunks by address.
-    pub index: Index<super::chunks::Chunk>,
+    pub index: Index<Chunk>,
     pub allocations: u64,
     pub peak_in_use: usize,
     pub largest_allocation: usize,
@@ -26,7 +26,7 @@ pub(super) struct State {
     /// In order of address.
     pub regions: Vec<Acquired, Pages>,
     pub peak_reserved: usize,
-    /// The first region's address. The arena grows upward from there.
+    /// Where the latest stretch of regions starts. The arena grows upward from there.
     pub home: Option<usize>,
     /// Where the last page of the memory map ended.
     pub map_cursor: ChunkId,
@@ -54,15 +54,13 @@ impl State {
     /// A block of `size` from the chunks at hand, or `None` if none fits.
     #[inline(always)]
     pub(super) fn take(&mut self, requested: usize, size: usize, align: usize) -> Option<Grant> {
-        self.chunks.reserve()?;
-        let (id, fresh) = self.chunks.take(self.chunks.find(size, align)?, size, align);
+        let (id, grant) = self.chunks.allocate(size, align)?;
         self.allocations += 1;
         let chunk = &mut self.chunks.table[id];
         (chunk.requested, chunk.serial) = (requested, self.allocations);
-        let address = chunk.address;
         self.index.insert(&mut self.chunks.table, id);
         self.note_use(size);
-        Some(Grant { address, fresh })
+        Some(grant)
     }
 
     #[inline(always)]
@@ -111,7 +109,6 @@ impl State {
         self.chunks.reserve().ok_or(Cause::Metadata)?;
         self.chunks.add(region.range(), merges, fresh).ok_or(OVERLAP)?;
         self.regions.insert(self.regions_below(region.address), region);
-        self.home.get_or_insert(region.address);
         self.peak_reserved = self.peak_reserved.max(self.chunks.capacity);
         Ok(())
     }

@@ -17,16 +17,13 @@ use crate::sys::{ForkPhase, Pages};
 unsafe impl<S: HostSource, R: Rounder> Backend for Pool<S, R> {
     #[inline]
     fn supply(&self, layout: Layout) -> Option<Block> {
-        let size = self.buffer_size(layout.size(), layout.align()).ok()?;
-        let hit = self.take_idle_buffer(size, layout.align());
-        let grant = hit.or_else(|| self.take_new_buffer(size, layout.align()).ok())?;
-        self.supplier.block(grant, layout.size())
+        self.supplier.block(self.take(layout.size(), layout.align()).ok()?, layout.size())
     }
 
     #[inline]
     unsafe fn take_back(&self, start: NonNull<u8>, _layout: Layout) {
         // SAFETY: the caller's promise.
-        if let Err(misuse) = unsafe { self.put(start.addr().get()) } {
+        if let Err(misuse) = unsafe { self.free(start.addr().get()) } {
             misuse.abort(&self.supplier.name);
         }
     }
@@ -36,7 +33,8 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Pool<S, R> {
     }
 
     unsafe fn resize(&self, start: NonNull<u8>, _layout: Layout, size: usize) -> Option<usize> {
-        let fits = self.same_buffer(start.addr().get(), size);
+        // SAFETY: the caller's promise.
+        let fits = unsafe { self.resize_in_place(start.addr().get(), size) };
         fits.unwrap_or_else(|misuse| misuse.abort(&self.supplier.name)).then_some(0)
     }
 

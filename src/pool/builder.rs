@@ -5,6 +5,7 @@ use super::shelves::Shelves;
 use super::{Pool, State};
 use crate::debug::Name;
 use crate::error::{AllocError, Cause};
+use crate::hooks::Hooks;
 use crate::rounder::{Geometric, Rounder};
 use crate::source::{Mapped, Source};
 use crate::stats::Stats;
@@ -28,13 +29,21 @@ struct Settings {
     buffers: Option<usize>,
     bytes: usize,
     auto_resize: Option<bool>,
+    hooks: Hooks,
 }
 
 impl Pool {
     /// The default settings, to change and then [`build`](PoolBuilder::build).
     pub fn builder() -> PoolBuilder {
         let (name, bytes) = (Name::new("pool"), 64 << 20);
-        let settings = Settings { name, limit: None, buffers: None, bytes, auto_resize: None };
+        let settings = Settings {
+            name,
+            limit: None,
+            buffers: None,
+            bytes,
+            auto_resize: None,
+            hooks: Hooks::default(),
+        };
         PoolBuilder { source: Mapped::new(), rounder: Geometric::default(), settings }
     }
 }
@@ -71,6 +80,16 @@ impl<S: Source, R: Rounder> PoolBuilder<S, R> {
         self
     }
 
+    /// As [`BfcBuilder::reclaim`](crate::bfc::BfcBuilder::reclaim).
+    pub fn reclaim(
+        mut self,
+        name: impl Into<Name>,
+        hook: impl Fn(usize) -> usize + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.hooks.add(name.into(), hook);
+        self
+    }
+
     /// Sets where buffers come from.
     pub fn source<T: Source>(self, source: T) -> PoolBuilder<T, R> {
         PoolBuilder { source, rounder: self.rounder, settings: self.settings }
@@ -83,11 +102,11 @@ impl<S: Source, R: Rounder> PoolBuilder<S, R> {
 
     /// Makes the pool. It fails only if there is no memory for its tables.
     pub fn build(self) -> Result<Pool<S, R>, AllocError> {
-        let Settings { name, limit, buffers, bytes, auto_resize } = self.settings;
+        let Settings { name, limit, buffers, bytes, auto_resize, hooks } = self.settings;
         let fail = || AllocError::report(name, 0, 1, Cause::Metadata, Stats::default());
         let room =
             Room::new(buffers.unwrap_or(100), bytes, auto_resize.unwrap_or(buffers.is_none()));
         let state = Lock::new(State::new(Shelves::new().ok_or_else(fail)?, room));
-        Ok(Pool { state, supplier: Supplier::new(name, limit, self.source, self.rounder) })
+        Ok(Pool { state, hooks, supplier: Supplier::new(name, limit, self.source, self.rounder) })
     }
 }

@@ -7,14 +7,18 @@ mod backend;
 mod builder;
 mod room;
 mod shelves;
+mod state;
 
 use core::fmt;
 
 pub use builder::PoolBuilder;
-use room::Room;
-use shelves::{BufferId, Shelves};
+use shelves::BufferId;
+use state::State;
 
-use crate::error::{Cause, Misuse};
+use crate::debug::Name;
+use crate::error::{AllocError, Cause, Misuse};
+use crate::hooks::Hooks;
+use crate::inventory::{Inventory, Piece};
 use crate::rounder::{Geometric, Rounder};
 use crate::source::{Mapped, Refusal, Source};
 use crate::stats::Stats;
@@ -26,9 +30,21 @@ const LEAST_ALIGN: usize = 64;
 
 /// A thread-safe pool that keeps freed buffers for the next request of their size. Each buffer is
 /// a region of its own. Dropping the pool returns them all to its source.
+///
+/// ```
+/// use allocator_api2::vec::Vec;
+///
+/// let pool = nodalloc::Pool::builder().build()?;
+/// for _ in 0..10 {
+///     let frame = Vec::<u8, _>::with_capacity_in(1 << 20, &pool);
+/// }
+/// assert_eq!((pool.counts().hits, pool.counts().misses), (9, 1));
+/// # Ok::<(), nodalloc::AllocError>(())
+/// ```
 pub struct Pool<S: Source = Mapped, R: Rounder = Geometric> {
     state: Lock<State>,
-    supplier: Supplier<S, R>,
+    pub(crate) supplier: Supplier<S, R>,
+    hooks: Hooks,
 }
 
 /// How well a [`Pool`] is doing.
@@ -49,79 +65,77 @@ pub struct PoolCounts {
     pub max_idle_buffers: usize,
 }
 
-struct State {
-    shelves: Shelves,
-    room: Room,
-    hits: u64,
-    puts: u64,
-    peak_in_use: usize,
-    largest_allocation: usize,
-    misses: u64,
-    evictions: u64,
-    peak_reserved: usize,
-    /// The bytes that threads are fetching from the source. They count towards the limit.
-    promised: usize,
-    idle_taken_at: u64,
-}
-
-impl State {
-    fn new(shelves: Shelves, room: Room) -> Self {
-        Self {
-            shelves,
-            room,
-            hits: 0,
-            puts: 0,
-            peak_in_use: 0,
-            largest_allocation: 0,
-            misses: 0,
-            evictions: 0,
-            peak_reserved: 0,
-            promised: 0,
-            idle_taken_at: 0,
-        }
-    }
-
-    #[inline(always)]
-    fn in_use(&self) -> usize {
-        self.shelves.bytes - self.shelves.idle_bytes
-    }
-
-    #[inline(always)]
-    fn note_use(&mut self, size: usize) {
-        self.peak_in_use = self.peak_in_use.max(self.in_use());
-        self.largest_allocation = self.largest_allocation.max(size);
-    }
-
-    #[inline(always)]
-    fn overfull(&self) -> bool {
-        self.shelves.idle_buffers > self.room.buffers || self.shelves.idle_bytes > self.room.bytes
-    }
-
-    /// The sizes of the buffers that have been idle since put number `put`.
-    fn idle_since(&self, put: u64) -> impl Iterator<Item = usize> {
-        let idle = self.shelves.idle().map(|(_, buffer)| buffer);
-        idle.take_while(move |buffer| buffer.idle_since <= put).map(|buffer| buffer.region.size)
-    }
-}
-
 impl<S: Source, R: Rounder> Pool<S, R> {
+    /// The address of a buffer. `align` is a power of two. A size of 0 counts as 1.
+    #[inline]
+    pub fn alloc(&self, size: usize, align: usize) -> Result<usize, AllocError> {
+        self.grant(size, align).map(|grant| grant.address)
+    }
+
+    /// Takes the buffer at `address` back. If there is none, the error says what is there instead.
+    ///
+    /// # Safety
+    /// If a live buffer starts at `address`, it is the caller's, and is not used again.
+    #[inline]
+    pub unsafe fn free(&self, address: usize) -> Result<(), Misuse> {
+        let mut state = self.state.lock();
+        let (id, size) = state.shelves.live(address)?;
+        if size > state.room.bytes || state.room.buffers == 0 {
+            self.give_back(&mut state, id);
+            return Ok(());
+        }
+        state.puts += 1;
+        let puts = state.puts;
+        state.shelves.shelve(id, puts);
+        if state.overfull() || puts >= state.room.review_at {
+            self.make_room(&mut state);
+        }
+        Ok(())
+    }
+
+    /// Whether a request for `size` would get a buffer just like the one at `address`, which
+    /// can then serve it. Buffers never change their size.
+    ///
+    /// # Safety
+    /// If a live buffer starts at `address`, it is the caller's.
+    pub unsafe fn resize_in_place(&self, address: usize, size: usize) -> Result<bool, Misuse> {
+        let wanted = self.buffer_size(size, 1);
+        Ok(wanted == Ok(self.state.lock().shelves.live(address)?.1))
+    }
+
+    /// The pool's name.
+    pub fn name(&self) -> &Name {
+        &self.supplier.name
+    }
+
+    /// The pool's source.
+    pub fn source(&self) -> &S {
+        &self.supplier.source
+    }
+
+    /// Every buffer: the full report to print after a failure. A pool keeps neither requested
+    /// sizes nor ids, so live buffers show their own size and are numbered as they are listed.
+    pub fn inventory(&self) -> Inventory {
+        Inventory::take(self.supplier.name, self.state.lock(), |state, add| {
+            for (buffer, number) in state.shelves.all().zip(1..) {
+                let Acquired { address, size, .. } = buffer.region;
+                let (requested, id) = if buffer.idle_since == 0 { (size, number) } else { (0, 0) };
+                add(Piece { address, size, requested, id });
+            }
+            state.stats(self.supplier.limit)
+        })
+    }
+
+    /// Starts the peaks and the largest allocation afresh.
+    pub fn reset_peaks(&self) {
+        let state = &mut *self.state.lock();
+        (state.peak_in_use, state.peak_reserved) = (state.in_use(), state.shelves.bytes);
+        state.largest_allocation = 0;
+    }
+
     /// What the pool holds, and has held.
     pub fn stats(&self) -> Stats {
-        let state = self.state.lock();
-        let shelves = &state.shelves;
-        Stats {
-            allocations: state.hits + state.misses,
-            in_use: state.in_use(),
-            peak_in_use: state.peak_in_use,
-            largest_allocation: state.largest_allocation,
-            limit: self.supplier.limit,
-            reserved: shelves.bytes,
-            peak_reserved: state.peak_reserved,
-            resident: shelves.bytes,
-            cached: shelves.idle_bytes,
-            metadata: shelves.metadata(),
-            largest_free_block: state.idle_since(u64::MAX).max().unwrap_or(0),
-        }
+        self.state.lock().stats(self.supplier.limit)
     }
 
     /// Its hits, misses, puts and evictions so far.
@@ -152,6 +166,26 @@ impl<S: Source, R: Rounder> Pool<S, R> {
     fn buffer_size(&self, size: usize, align: usize) -> Result<usize, Cause> {
         let mask = self.supplier.page - 1;
         Ok((self.supplier.block_size(size, align)? + mask) & !mask)
+    }
+
+    #[inline(always)]
+    pub(crate) fn grant(&self, size: usize, align: usize) -> Result<Grant, AllocError> {
+        let rounded = self.buffer_size(size, align);
+        let hit = rounded.ok().and_then(|rounded| self.take_idle_buffer(rounded, align));
+        hit.map_or_else(|| self.persist(size, align), Ok)
+    }
+
+    /// Asks the source, then runs the hooks, and then reports the failure.
+    #[cold]
+    fn persist(&self, size: usize, align: usize) -> Result<Grant, AllocError> {
+        let outcome = self.hooks.persist(size, || self.take(size, align));
+        outcome.map_err(|cause| AllocError::report(*self.name(), size, align, cause, self.stats()))
+    }
+
+    #[inline(always)]
+    fn take(&self, size: usize, align: usize) -> Result<Grant, Cause> {
+        let size = self.buffer_size(size, align)?;
+        self.take_idle_buffer(size, align).map_or_else(|| self.take_new_buffer(size, align), Ok)
     }
 
     #[inline(always)]
@@ -204,25 +238,6 @@ impl<S: Source, R: Rounder> Pool<S, R> {
         Ok(region)
     }
 
-    /// # Safety
-    /// If a live buffer starts at `address`, it is not used again.
-    #[inline(always)]
-    unsafe fn put(&self, address: usize) -> Result<(), Misuse> {
-        let mut state = self.state.lock();
-        let (id, size) = state.shelves.live(address)?;
-        if size > state.room.bytes || state.room.buffers == 0 {
-            self.give_back(&mut state, id);
-            return Ok(());
-        }
-        state.puts += 1;
-        let puts = state.puts;
-        state.shelves.shelve(id, puts);
-        if state.overfull() || puts >= state.room.review_at {
-            self.make_room(&mut state);
-        }
-        Ok(())
-    }
-
     #[cold]
     fn make_room(&self, state: &mut Guard<'_, State>) {
         if state.shelves.idle_buffers > state.room.buffers {
@@ -263,12 +278,6 @@ impl<S: Source, R: Rounder> Pool<S, R> {
         // SAFETY: the buffer was idle or has just been freed, and the pool has forgotten it.
         Guard::unlocked(state, || unsafe { self.supplier.release(region) });
         region.size
-    }
-
-    /// Whether a request for `size` would get a buffer as large as the one at `address`.
-    fn same_buffer(&self, address: usize, size: usize) -> Result<bool, Misuse> {
-        let wanted = self.buffer_size(size, 1);
-        Ok(wanted == Ok(self.state.lock().shelves.live(address)?.1))
     }
 }
 

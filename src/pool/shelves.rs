@@ -9,7 +9,7 @@
 
 use crate::error::Misuse;
 use crate::supplier::Acquired;
-use crate::table::{Id, Index, Keyed, Record, Table};
+use crate::table::{Id, Index, Table, keyed_by};
 
 pub(super) type BufferId = Id<Buffer>;
 
@@ -40,30 +40,8 @@ struct Shelf {
     chain: Id<Shelf>,
 }
 
-macro_rules! keyed_by {
-    ($record:ty, $($field:ident).+) => {
-        impl Record for $record {
-            #[inline(always)]
-            fn chain(&self) -> Id<Self> {
-                self.chain
-            }
-            #[inline(always)]
-            fn set_chain(&mut self, next: Id<Self>) {
-                self.chain = next;
-            }
-        }
-
-        impl Keyed for $record {
-            #[inline(always)]
-            fn key(&self) -> usize {
-                self.$($field).+
-            }
-        }
-    };
-}
-
-keyed_by!(Buffer, region.address);
-keyed_by!(Shelf, size);
+keyed_by!(Buffer, region.address, chain);
+keyed_by!(Shelf, size, chain);
 
 /// How many buffers of the right size are tried for one with the right alignment.
 const PROBES: usize = 16;

@@ -10,6 +10,31 @@ pub(crate) trait Keyed: Record {
     fn key(&self) -> usize;
 }
 
+/// Implements [`Record`] and [`Keyed`], given the fields of the key and the chain.
+macro_rules! keyed_by {
+    ($record:ty, $($key:ident).+, $chain:ident) => {
+        impl $crate::table::Record for $record {
+            #[inline(always)]
+            fn chain(&self) -> $crate::table::Id<Self> {
+                self.$chain
+            }
+            #[inline(always)]
+            fn set_chain(&mut self, next: $crate::table::Id<Self>) {
+                self.$chain = next;
+            }
+        }
+
+        impl $crate::table::Keyed for $record {
+            #[inline(always)]
+            fn key(&self) -> usize {
+                self.$($key).+
+            }
+        }
+    };
+}
+
+pub(crate) use keyed_by;
+
 pub(crate) struct Index<T> {
     buckets: Vec<Id<T>, Pages>,
     shift: u32,

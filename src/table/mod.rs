@@ -11,7 +11,7 @@ use core::marker::PhantomData;
 use core::ops;
 
 use allocator_api2::vec::Vec;
-pub(crate) use index::{Index, Keyed};
+pub(crate) use index::{Index, Keyed, keyed_by};
 
 use crate::sys::Pages;
 
@@ -124,6 +124,12 @@ impl<T: Record> Table<T> {
         let next = core::mem::replace(&mut self.vacant, id);
         self[id].set_chain(next);
         self.room += 1;
+    }
+
+    /// The record with a number that may be from another table.
+    #[inline(always)]
+    pub(crate) fn get(&self, id: Id<T>) -> Option<&T> {
+        self.records.get(id.0 as usize)
     }
 
     /// The number of records, without slot 0.

@@ -19,7 +19,8 @@ use core::ops::Range;
 
 use bins::{Bins, List};
 
-use crate::table::{Id, Keyed, Record, Table};
+use crate::supplier::Grant;
+use crate::table::{Id, Table, keyed_by};
 
 pub(super) type ChunkId = Id<Chunk>;
 
@@ -79,24 +80,7 @@ impl Chunk {
     }
 }
 
-impl Record for Chunk {
-    #[inline(always)]
-    fn chain(&self) -> ChunkId {
-        self.next
-    }
-
-    #[inline(always)]
-    fn set_chain(&mut self, next: ChunkId) {
-        self.next = next;
-    }
-}
-
-impl Keyed for Chunk {
-    #[inline(always)]
-    fn key(&self) -> usize {
-        self.address
-    }
-}
+keyed_by!(Chunk, address, next);
 
 /// Sizes are from 1 to `isize::MAX`, and alignments are powers of two.
 pub(super) struct Chunks {
@@ -135,7 +119,7 @@ impl Chunks {
 
     /// The best free chunk for a block. It is `None` only if no chunk fits.
     #[inline(always)]
-    pub(super) fn find(&self, size: usize, align: usize) -> Option<ChunkId> {
+    fn find(&self, size: usize, align: usize) -> Option<ChunkId> {
         let list = self.bins.first_from(List::of(size))?;
         let head = self.bins.head(list);
         match self.table[head].padding(size, align) {
@@ -187,30 +171,26 @@ impl Chunks {
         self.table[ChunkId::NONE].above
     }
 
-    /// Cuts a block from the low end of the chunk that `find` gave, after `reserve`. Returns it
-    /// with its longest fresh run.
+    /// Cuts a block from the low end of the best chunk. The grant has its longest fresh run.
     #[inline(always)]
-    pub(super) fn take(
-        &mut self,
-        mut id: ChunkId,
-        size: usize,
-        align: usize,
-    ) -> (ChunkId, Range<usize>) {
+    pub(super) fn allocate(&mut self, size: usize, align: usize) -> Option<(ChunkId, Grant)> {
+        self.reserve()?;
+        let mut id = self.find(size, align)?;
         if self.table[id].address & (align - 1) != 0 {
             id = self.skip_padding(id, align);
         }
         let Chunk { address, size: whole, below, .. } = self.table[id];
-        let fresh = self.use_fresh(id, address + size);
+        let grant = Grant { address, fresh: self.use_fresh(id, address + size) };
         self.used += size;
         if whole == size {
             self.unlink(id);
             self.table[id].kind = Kind::Used;
-            return (id, fresh);
+            return Some((id, grant));
         }
         // The rest keeps the record, and with it its fresh runs and often its place in a bin.
         self.trim_front(id, size);
         let block = Chunk { address, size, kind: Kind::Used, ..Chunk::default() };
-        (self.insert_between(below, id, block), fresh)
+        Some((self.insert_between(below, id, block), grant))
     }
 
     #[inline(never)]
@@ -237,7 +217,7 @@ impl Chunks {
         let Chunk { address, size, below, above, .. } = self.table[id];
         self.used -= size;
         let is_free = |id: ChunkId| self.table[id].kind == Kind::Free;
-        // A neighbour's record is kept, for the same reasons as in `take`.
+        // A neighbour's record is kept, for the same reasons as in `allocate`.
         let merged = match (is_free(below), is_free(above)) {
             (false, false) => {
                 self.table[id].kind = Kind::Free;
