@@ -53,6 +53,11 @@ pub unsafe trait Backend: Send + Sync {
     /// A block for `layout`, if there is room. The caller reports a failure.
     fn supply(&self, layout: Layout) -> Option<Block>;
 
+    /// As [`supply`](Self::supply), for a block that has outgrown another and may be resized again.
+    fn supply_growing(&self, layout: Layout) -> Option<Block> {
+        self.supply(layout)
+    }
+
     /// Takes a block back.
     ///
     /// # Safety

@@ -38,15 +38,14 @@ pub mod reclaim;
 
 mod global;
 
-pub use backend::{Backend, Block, Span, SpanState};
 pub use arena::{Arena, Lease, Shared, Within};
+pub use backend::{Backend, Block, Span, SpanState};
 pub use bfc::Bfc;
-pub use inventory::{Bin, Inventory, Piece};
-pub use tracking::Tracking;
 pub use config::{HugePages, Limit, NumaMode, ParseError, ProfileMode};
 pub use error::{AllocError, Cause, Misuse};
 pub use global::{HeapStats, NodeStats, NumaAlloc, Placed, Placement, PlacementError};
 pub use global::{memory_map, reset_peaks, set_limit, set_soft_limit, stats, trim};
+pub use inventory::{Bin, Inventory, Piece};
 pub use pool::Pool;
 pub use process::{Config, LookupError, NodeAllocator, ProcessState};
 pub use reclaim::pressure;
@@ -60,6 +59,7 @@ pub use sys::lock_acquisitions;
 #[cfg(feature = "hwloc")]
 pub use topology::hwloc;
 pub use topology::{NodeError, NodeProblem, Residence, Topology, nodes_of};
+pub use tracking::Tracking;
 pub use units::{Bytes, NodeId, NodeSet};
 
 /// What the macros expand to.

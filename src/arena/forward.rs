@@ -17,6 +17,9 @@ macro_rules! forward_backend {
                 fn supply(&self, layout: Layout) -> Option<Block> {
                     (**self).supply(layout)
                 }
+                fn supply_growing(&self, layout: Layout) -> Option<Block> {
+                    (**self).supply_growing(layout)
+                }
                 #[inline]
                 unsafe fn take_back(&self, start: NonNull<u8>, layout: Layout) {
                     (**self).take_back(start, layout);

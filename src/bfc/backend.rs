@@ -26,6 +26,19 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Bfc<S, R> {
         self.supplier.block(grant, size)
     }
 
+    fn supply_growing(&self, layout: Layout) -> Option<Block> {
+        let rounded = self.supplier.block_size(layout.size(), layout.align()).ok()?;
+        let mut state = self.state.lock();
+        let Some((id, grant)) = state.chunks.allocate_growing(rounded, layout.align()) else {
+            drop(state);
+            return self.supply(layout);
+        };
+        state.register(id, layout.size(), rounded);
+        self.note_growth(&mut state);
+        drop(state);
+        self.supplier.block(grant, layout.size())
+    }
+
     #[inline]
     unsafe fn take_back(&self, start: NonNull<u8>, _layout: Layout) {
         // SAFETY: the caller's promise.

@@ -55,12 +55,18 @@ impl State {
     #[inline(always)]
     pub(super) fn take(&mut self, requested: usize, size: usize, align: usize) -> Option<Grant> {
         let (id, grant) = self.chunks.allocate(size, align)?;
+        self.register(id, requested, size);
+        Some(grant)
+    }
+
+    /// Records a block that has just been cut.
+    #[inline(always)]
+    pub(super) fn register(&mut self, id: ChunkId, requested: usize, size: usize) {
         self.allocations += 1;
         let chunk = &mut self.chunks.table[id];
         (chunk.requested, chunk.serial) = (requested, self.allocations);
         self.index.insert(&mut self.chunks.table, id);
         self.note_use(size);
-        Some(grant)
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ const BIN_BYTES: usize = 512 << 10;
 const BIN_BLOCKS: usize = 2048;
 /// What every thread may have, whatever the others hold.
 const THREAD_ALLOWANCE: usize = 512 << 10;
-const THREAD_BYTES: usize = 4 << 20;
+const THREAD_BYTES: usize = 8 << 20;
 const SHARED_BASE: usize = 32 << 20;
 const SHARED_PER_CPU: usize = 1 << 20;
 

@@ -8,7 +8,12 @@ use super::route::Target;
 use super::slow::{self, Request};
 use super::start::Caller;
 use super::{resize, watched};
-use crate::cache::{self, Own, SizeClass, Watchers};
+use crate::cache::{self, Own, SMALL_MAX, SizeClass, Watchers};
+use crate::heap::{self, Wish};
+
+/// A medium request also takes a cached block of one of so many larger classes. That keeps far fewer
+/// blocks idle than a bin deep enough for each class would.
+const BORROWED_CLASSES: usize = 3;
 
 #[inline(always)]
 fn pop_small(layout: Layout) -> Option<NonNull<u8>> {
@@ -22,7 +27,8 @@ pub(super) fn pop_other(cache: Own, layout: Layout) -> Option<NonNull<u8>> {
     match Watchers::now().any() {
         true => watched::pop(cache, class, layout.size()),
         false if class.is_small() => None,
-        false => cache.pop(class),
+        false => (class.index()..=class.index() + BORROWED_CLASSES)
+            .find_map(|index| cache.pop(SizeClass::from_index(index)?)),
     }
 }
 
@@ -32,7 +38,7 @@ pub(super) fn allocate(layout: Layout, caller: &Caller) -> *mut u8 {
     extern "C" fn otherwise(size: usize, align: usize, caller: &Caller) -> *mut u8 {
         // SAFETY: these come from a layout.
         let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
-        let request = Request { layout, zeroed: false, target: Target::Ambient };
+        let request = Request { layout, wish: Wish::None, target: Target::Ambient };
         let block = pop_other(cache::current(), layout).or_else(|| slow::allocate(request, caller));
         block.map_or(ptr::null_mut(), NonNull::as_ptr)
     }
@@ -45,7 +51,7 @@ pub(super) fn allocate(layout: Layout, caller: &Caller) -> *mut u8 {
 #[inline]
 pub(super) fn allocate_zeroed(layout: Layout, caller: &Caller) -> *mut u8 {
     let Some(block) = pop_small(layout).or_else(|| pop_other(cache::current(), layout)) else {
-        let request = Request { layout, zeroed: true, target: Target::Ambient };
+        let request = Request { layout, wish: Wish::Zeroed, target: Target::Ambient };
         return slow::allocate(request, caller).map_or(ptr::null_mut(), NonNull::as_ptr);
     };
     // SAFETY: the block has just been taken for this layout.
@@ -93,8 +99,13 @@ pub(super) unsafe extern "C" fn free_otherwise(block: *mut u8, size: usize, alig
     // SAFETY: these come from a layout.
     let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
     let cache = cache::current();
-    let medium = SizeClass::of(layout).filter(|class| !class.is_small() && cache.covers(block));
-    // SAFETY: as in `push_small`, and the caller's promise.
+    // A medium block can be larger than its layout, so only the map knows its class.
+    let medium = if size > SMALL_MAX && cache.covers(block) {
+        heap::class_in(cache.heap, block as usize)
+    } else {
+        None
+    };
+    // SAFETY: the window says that the block is ours, the map whose; the rest is the caller's promise.
     unsafe {
         if !medium.is_some_and(|class| cache.push(class, block)) {
             slow::free(block, layout);
@@ -124,7 +135,12 @@ pub(super) unsafe fn reallocate(
     if let Some(resized) = resized {
         return resized.as_ptr();
     }
-    let moved = allocate(new);
+    let moved = if new.size() > old.size().max(resize::WORTH_ROOM) {
+        let request = Request { layout: new, wish: Wish::Growing, target };
+        slow::allocate(request, Caller::DEFAULT).map_or(ptr::null_mut(), NonNull::as_ptr)
+    } else {
+        allocate(new)
+    };
     if !moved.is_null() {
         // SAFETY: both blocks are live and hold this much; the old one is not used again.
         unsafe {

@@ -10,7 +10,7 @@ use super::route::Target;
 use super::slow::{self, Request};
 use super::start::Caller;
 use crate::cache::{self, HeapId, Own, SizeClass};
-use crate::heap::{Heap, table};
+use crate::heap::{Heap, Wish, table};
 
 /// An `allocator-api2` allocator for a [`Placement`](crate::Placement), from
 /// [`Placement::allocator`](crate::Placement::allocator). Its small blocks are cached per thread.
@@ -49,7 +49,8 @@ impl Placed {
                 // SAFETY: the block has just been taken for this layout.
                 Some(block) => Some(unsafe { fast::cleared_if(zeroed, block, layout) }),
                 None => {
-                    let request = Request { layout, zeroed, target: placed.target() };
+                    let request =
+                        Request { layout, wish: Wish::zeroed_if(zeroed), target: placed.target() };
                     slow::allocate(request, Caller::DEFAULT)
                 }
             }

@@ -6,8 +6,11 @@ use core::ptr::NonNull;
 use super::route::{self, Target};
 use super::{start, watched};
 use crate::cache::{SizeClass, Thread};
-use crate::heap::{self, Extent, Role, system, table};
+use crate::heap::{self, Extent, Role, Wish, system, table};
 use crate::{reclaim, sys};
+
+/// Up to this size a growing block is copied to a cached one, which takes no lock.
+pub(super) const WORTH_ROOM: usize = 64 << 10;
 
 /// Gives a block the layout `new` if that takes no copy by us. A block grows only in the heap that
 /// a new one would come from, so that growing obeys the placement too.
@@ -25,18 +28,21 @@ pub(super) unsafe fn without_copying(
     let entry = heap::find(block as usize);
     let heap = entry.map_or_else(table::system, |entry| table::get(entry.heap))?;
     if let Some(entry) = entry {
-        let class = SizeClass::of(new);
-        if class.is_some() && class == entry.class && heap.is_cached() {
+        let (class, room) = (SizeClass::small(new), entry.layout().size());
+        if class.is_some() || entry.class.is_some_and(SizeClass::is_small) {
+            return (class == entry.class && heap.is_cached()).then_some(start);
+        }
+        if (room - room / 8..=room).contains(&new.size()) && heap.is_cached() {
             return Some(start);
         }
-        if [class, entry.class].iter().flatten().any(|class| class.is_small()) {
+        if (room..=WORTH_ROOM).contains(&new.size()) {
             return None;
         }
     }
     let resize = || match entry {
         Some(entry) => {
             // SAFETY: the block is not small, so it is an extent, and this is its entry.
-            unsafe { heap.store().resize(start, entry.layout(), Extent::new(new)?) }
+            unsafe { heap.store().resize(start, entry.layout(), Extent::new(new, Wish::Growing)?) }
                 .then_some(start)
         }
         None if old.align() != new.align() => None,

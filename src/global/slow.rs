@@ -11,7 +11,7 @@ use super::watched;
 use crate::backend::Block;
 use crate::cache::{self, HeapId, Own, SMALL_MAX, SizeClass, Thread, Upstream};
 use crate::debug::{self, Event};
-use crate::heap::{self, Entry, Heap, system, table};
+use crate::heap::{self, Entry, Heap, Wish, system, table};
 use crate::reclaim::{self, Cause};
 use crate::sys::{self, thread_slot};
 use crate::units::Bytes;
@@ -25,16 +25,16 @@ thread_slot!(UncachedFrees);
 #[derive(Clone, Copy)]
 pub(super) struct Request {
     pub(super) layout: Layout,
-    pub(super) zeroed: bool,
+    pub(super) wish: Wish,
     pub(super) target: Target,
 }
 
 #[inline(never)]
 pub(super) fn allocate(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
-    let Request { layout, zeroed, target } = request;
+    let Request { layout, wish, target } = request;
     let Block { start, fresh } = sys::abort_on_panic(|| {
         let Some(mut thread) = Thread::enter() else {
-            return table::internal()?.allocate(layout, zeroed);
+            return table::internal()?.allocate(layout, wish);
         };
         let state = start::state(caller);
         reclaim::before_slow_path(thread.own());
@@ -45,7 +45,7 @@ pub(super) fn allocate(request: Request, caller: &Caller) -> Option<NonNull<u8>>
             block
         })
     })?;
-    if zeroed {
+    if wish == Wish::Zeroed {
         let fresh_end = fresh.end.min(layout.size());
         // SAFETY: both ranges are inside the block, which is ours.
         unsafe {
@@ -58,7 +58,8 @@ pub(super) fn allocate(request: Request, caller: &Caller) -> Option<NonNull<u8>>
 
 #[inline]
 fn attempt(thread: &mut Thread, heap: &Heap, request: Request) -> Option<Block> {
-    let cached = SizeClass::of(request.layout).filter(|_| heap.is_cached()).and_then(|class| {
+    let may_be_cached = heap.is_cached() && request.wish != Wish::Growing;
+    let cached = SizeClass::of(request.layout).filter(|_| may_be_cached).and_then(|class| {
         let cache = thread.cache_for(heap.id(), heap.meta())?;
         // SAFETY: the cache is this heap's.
         let block = unsafe { cache.refill(class, heap) }?;
@@ -67,7 +68,7 @@ fn attempt(thread: &mut Thread, heap: &Heap, request: Request) -> Option<Block> 
     });
     match cached {
         Some(start) => Some(Block { start, fresh: 0..0 }),
-        None => heap.allocate(request.layout, request.zeroed),
+        None => heap.allocate(request.layout, request.wish),
     }
 }
 

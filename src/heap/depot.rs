@@ -10,7 +10,6 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use allocator_api2::alloc::Allocator;
 
-use super::account::OVERDRAFT;
 use super::address_map;
 use super::shelf::{Emptied, Shelf};
 use super::slab::{Shape, Slab};
@@ -129,8 +128,7 @@ impl Depot {
 
     fn new_slab(&self, class: SizeClass, group: usize) -> Option<Slab> {
         let shape = Shape::of(class);
-        let start =
-            self.store.supply(shape.layout(), shape.size, OVERDRAFT)?.start.as_ptr() as usize;
+        let start = self.store.supply_slab(shape.layout())?.start.as_ptr() as usize;
         let slab = Slab::new(start, shape, group, &self.meta);
         match slab {
             Some(slab) => {

@@ -14,5 +14,5 @@ mod windows;
 pub(crate) use account::{Account, PROCESS};
 pub(crate) use address_map::{ADDRESS_BITS, Entry, class_in, find};
 pub(crate) use node_heap::{Heap, Key, Role};
-pub(crate) use store::Extent;
+pub(crate) use store::{Extent, Wish};
 pub(crate) use windows::teach_window;

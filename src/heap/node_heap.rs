@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::depot::Depot;
-use super::store::{Extent, Store};
+use super::store::{Extent, Store, Wish};
 use super::system;
 use crate::backend::Block;
 use crate::cache::{HeapId, Meta, SizeClass, Upstream};
@@ -69,18 +69,18 @@ impl Heap {
         matches!(self.key.role, Role::General | Role::FirstTouch)
     }
 
-    /// A block, without a cache. `zeroed` is a wish: [`Block::fresh`] says what is zero.
-    pub(crate) fn allocate(&self, layout: Layout, zeroed: bool) -> Option<Block> {
+    /// A block, without a cache. Whatever the wish, [`Block::fresh`] says what is zero.
+    pub(crate) fn allocate(&self, layout: Layout, wish: Wish) -> Option<Block> {
         if self.key.role == Role::System {
             self.store().extents.fetch_add(1, Relaxed);
-            return system::allocate(self.store().accounts, layout, zeroed);
+            return system::allocate(self.store().accounts, layout, wish == Wish::Zeroed);
         }
         if let Some(class) = SizeClass::small(layout) {
             let mut block = [0];
             self.depot.take(class, &mut block);
             return Some(Block { start: NonNull::new(block[0] as *mut u8)?, fresh: 0..0 });
         }
-        let block = self.store().allocate(Extent::new(layout)?)?;
+        let block = self.store().allocate(Extent::new(layout, wish)?)?;
         if self.key.role == Role::FirstTouch && block.fresh.len() < layout.size() {
             self.forget_pages(block.start, layout.size());
         }

@@ -5,27 +5,45 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::account::Accounts;
+use super::account::{Accounts, OVERDRAFT};
 use super::{address_map, windows};
 use crate::backend::{Backend, Block, Span, SpanState};
 use crate::cache::{EXTENT_ALIGN, HeapId, SMALL_MAX, SizeClass};
+
+/// What a caller would like of a block, beyond its layout.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wish {
+    None,
+    /// That it is known to be zero.
+    Zeroed,
+    /// That it can grow where it lies. Such a block has no class, and is never cached.
+    Growing,
+}
+
+impl Wish {
+    #[inline(always)]
+    pub(crate) fn zeroed_if(zeroed: bool) -> Self {
+        if zeroed { Self::Zeroed } else { Self::None }
+    }
+}
 
 /// What a back end is asked for on behalf of a medium or large request.
 #[derive(Clone, Copy)]
 pub(crate) struct Extent {
     layout: Layout,
     class: Option<SizeClass>,
+    wish: Wish,
 }
 
 impl Extent {
     /// `None` if the size overflows.
     #[inline]
-    pub(crate) fn new(layout: Layout) -> Option<Self> {
-        let class = SizeClass::of(layout);
+    pub(crate) fn new(layout: Layout, wish: Wish) -> Option<Self> {
+        let class = SizeClass::of(layout).filter(|_| wish != Wish::Growing);
         let size = class.map_or(layout.size(), SizeClass::size).max(SMALL_MAX + 1);
         let size = size.checked_next_multiple_of(EXTENT_ALIGN)?;
         let layout = Layout::from_size_align(size, layout.align().max(EXTENT_ALIGN)).ok()?;
-        Some(Self { layout, class })
+        Some(Self { layout, class, wish })
     }
 }
 
@@ -57,10 +75,21 @@ impl Store {
         Self { id, backend, accounts, growth, extents, extents_freed, idle }
     }
 
-    /// A block that is ready to be put on the map: a slab, or the first granule of an extent.
-    pub(super) fn supply(&self, layout: Layout, mapped: usize, overdraft: usize) -> Option<Block> {
+    pub(super) fn supply_slab(&self, layout: Layout) -> Option<Block> {
+        self.supply(layout, layout.size(), OVERDRAFT, || self.backend.supply(layout))
+    }
+
+    /// A block from `ask` whose first `mapped` bytes are ready to be put on the map.
+    #[inline]
+    fn supply(
+        &self,
+        layout: Layout,
+        mapped: usize,
+        overdraft: usize,
+        ask: impl FnOnce() -> Option<Block>,
+    ) -> Option<Block> {
         self.accounts.spend(layout.size(), overdraft, || {
-            let block = self.backend.supply(layout)?;
+            let block = ask()?;
             let start = block.start.as_ptr() as usize;
             for address in [start, start + mapped - 1] {
                 if address_map::prepare(address).is_none() {
@@ -93,7 +122,10 @@ impl Store {
     }
 
     pub(crate) fn allocate(&self, extent: Extent) -> Option<Block> {
-        let block = self.supply(extent.layout, 1, 0)?;
+        let block = self.supply(extent.layout, 1, 0, || match extent.wish {
+            Wish::Growing => self.backend.supply_growing(extent.layout),
+            Wish::None | Wish::Zeroed => self.backend.supply(extent.layout),
+        })?;
         let start = block.start.as_ptr() as usize;
         address_map::record_extent(start, extent.layout, self.id, extent.class);
         self.extents.fetch_add(1, Relaxed);

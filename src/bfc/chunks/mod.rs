@@ -14,6 +14,7 @@ mod bins;
 mod check;
 mod fresh;
 mod regions;
+mod roomy;
 
 use core::ops::Range;
 
@@ -60,6 +61,8 @@ pub(super) struct Chunk {
     last_fresh: ChunkId,
     list: List,
     pub kind: Kind,
+    /// Whether a used chunk would like the room above it.
+    is_growing: bool,
 }
 
 impl Chunk {
@@ -175,29 +178,36 @@ impl Chunks {
     #[inline(always)]
     pub(super) fn allocate(&mut self, size: usize, align: usize) -> Option<(ChunkId, Grant)> {
         self.reserve()?;
-        let mut id = self.find(size, align)?;
-        if self.table[id].address & (align - 1) != 0 {
-            id = self.skip_padding(id, align);
+        let id = self.find(size, align)?;
+        let address = (self.table[id].address + (align - 1)) & !(align - 1);
+        Some(self.cut(id, address, size))
+    }
+
+    /// Makes a block of part of a free chunk.
+    #[inline(always)]
+    fn cut(&mut self, mut id: ChunkId, address: usize, size: usize) -> (ChunkId, Grant) {
+        if self.table[id].address != address {
+            id = self.skip_to(id, address);
         }
-        let Chunk { address, size: whole, below, .. } = self.table[id];
+        let Chunk { size: whole, below, .. } = self.table[id];
         let grant = Grant { address, fresh: self.use_fresh(id, address + size) };
         self.used += size;
         if whole == size {
             self.unlink(id);
-            self.table[id].kind = Kind::Used;
-            return Some((id, grant));
+            (self.table[id].kind, self.table[id].is_growing) = (Kind::Used, false);
+            return (id, grant);
         }
         // The rest keeps the record, and with it its fresh runs and often its place in a bin.
         self.trim_front(id, size);
         let block = Chunk { address, size, kind: Kind::Used, ..Chunk::default() };
-        Some((self.insert_between(below, id, block), grant))
+        (self.insert_between(below, id, block), grant)
     }
 
     #[inline(never)]
-    fn skip_padding(&mut self, id: ChunkId, align: usize) -> ChunkId {
+    fn skip_to(&mut self, id: ChunkId, address: usize) -> ChunkId {
         let list = self.table[id].list;
         self.unlink(id);
-        let upper = self.split(id, self.table[id].address.next_multiple_of(align));
+        let upper = self.split(id, address);
         self.file(id, list);
         self.file(upper, list);
         upper
