@@ -4,7 +4,7 @@ use core::alloc::Layout;
 use core::ops::Range;
 use core::ptr::NonNull;
 
-use crate::stats::Stats;
+use crate::stats::{PoolCounts, Stats};
 use crate::sys::ForkPhase;
 
 /// A block of host memory from a [`Backend`].
@@ -66,6 +66,11 @@ pub unsafe trait Backend: Send + Sync {
 
     /// Its statistics.
     fn stats(&self) -> Stats;
+
+    /// Its hits and misses, if it is a pool.
+    fn pool_counts(&self) -> Option<PoolCounts> {
+        None
+    }
 
     /// Gives a block a new size without moving it. On success, returns how many of its bytes are
     /// not resident yet; otherwise nothing changes.

@@ -34,7 +34,12 @@ mod process;
 
 mod cache;
 mod heap;
+
+pub mod profile;
+pub mod trace;
+
 pub mod reclaim;
+pub mod report;
 
 mod global;
 
@@ -48,6 +53,7 @@ pub use global::{memory_map, reset_peaks, set_limit, set_soft_limit, stats, trim
 pub use inventory::{Bin, Inventory, Piece};
 pub use pool::Pool;
 pub use process::{Config, LookupError, NodeAllocator, ProcessState};
+pub use profile::{Scope, scope};
 pub use reclaim::pressure;
 pub use registry::{Answer, Context, Factory, OwnedBackend, Registry, RegistryError, Visitors};
 pub use rounder::Rounder;

@@ -54,3 +54,39 @@ impl fmt::Display for Stats {
         self.limit.map_or(Ok(()), |limit| write!(f, ", limit {}", Bytes(limit)))
     }
 }
+
+/// How well a [`Pool`](crate::Pool) is doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct PoolCounts {
+    /// Requests met with an idle buffer.
+    pub hits: u64,
+    /// Requests met by the source.
+    pub misses: u64,
+    /// Freed buffers that were kept.
+    pub puts: u64,
+    /// Kept buffers that went back to the source.
+    pub evictions: u64,
+    /// Their total size.
+    pub evicted_bytes: u64,
+    /// The buffers that are idle now.
+    pub idle_buffers: usize,
+    /// How many may be.
+    pub max_idle_buffers: usize,
+}
+
+impl PoolCounts {
+    /// The counts of two pools together.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            hits: self.hits + other.hits,
+            misses: self.misses + other.misses,
+            puts: self.puts + other.puts,
+            evictions: self.evictions + other.evictions,
+            evicted_bytes: self.evicted_bytes + other.evicted_bytes,
+            idle_buffers: self.idle_buffers + other.idle_buffers,
+            max_idle_buffers: self.max_idle_buffers.saturating_add(other.max_idle_buffers),
+        }
+    }
+}

@@ -33,6 +33,10 @@ macro_rules! forward_backend {
                 unsafe fn discard(&self, start: NonNull<u8>, size: usize) -> bool {
                     (**self).discard(start, size)
                 }
+                fn pool_counts(&self) -> Option<$crate::pool::PoolCounts> {
+                    (**self).pool_counts()
+                }
+
                 fn retained(&self) -> usize {
                     (**self).retained()
                 }

@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*};
 
 use super::bin::{Bin, Stack};
 use super::class::SizeClass;
@@ -43,8 +43,6 @@ pub(crate) struct Cache {
     pub(crate) heap: HeapId,
     /// Whether a placement made this the thread's current cache, rather than the thread's node.
     pub(crate) placed: AtomicBool,
-    /// The bytes that the owner may still allocate before the next sample.
-    pub(crate) until_sample: AtomicIsize,
     /// Counts the owner's slow paths.
     pub(crate) misses: AtomicU64,
     /// Blocks that owners on other nodes have freed into this cache.
@@ -71,7 +69,6 @@ impl Cache {
             window: AtomicUsize::new(NO_WINDOW),
             heap,
             placed: AtomicBool::new(false),
-            until_sample: AtomicIsize::new(0),
             misses: AtomicU64::new(0),
             remote_frees: AtomicU64::new(0),
             sibling: AtomicPtr::new(ptr::null_mut()),

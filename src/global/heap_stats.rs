@@ -8,11 +8,12 @@ use crate::cache::{self, Upstream};
 use crate::debug::Name;
 use crate::heap::{Account, Heap, PROCESS, Role, table};
 use crate::reclaim;
-use crate::stats::Stats;
+use crate::stats::{PoolCounts, Stats};
 use crate::units::{NodeId, NodeSet};
 
 /// The figures of one node, or of all together.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct NodeStats {
     /// The node; `None` for the total, which also has the memory that is spread over nodes.
@@ -31,10 +32,13 @@ pub struct NodeStats {
     pub frees: u64,
     /// Blocks that the node has supplied because their thread's own node could not.
     pub spills: u64,
+    /// Hits and misses, where the back end is a pool.
+    pub pool: Option<PoolCounts>,
 }
 
 /// The result of [`stats`].
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct HeapStats {
     /// All nodes together.
@@ -50,7 +54,17 @@ impl NodeStats {
         let (charged, limit) = (account.used(), account.limit());
         let memory =
             Stats { in_use: charged, peak_in_use: account.peak(), limit, ..Stats::default() };
-        Self { node, backend, memory, charged, slab_slack: 0, remote_frees: 0, frees: 0, spills: 0 }
+        Self {
+            node,
+            backend,
+            memory,
+            charged,
+            slab_slack: 0,
+            remote_frees: 0,
+            frees: 0,
+            spills: 0,
+            pool: None,
+        }
     }
 
     fn add(&mut self, heap: &Heap) {
@@ -76,6 +90,8 @@ impl NodeStats {
         memory.cached += backend.cached + cached;
         memory.metadata += backend.metadata + heap.meta().size();
         memory.largest_free_block = memory.largest_free_block.max(backend.largest_free_block);
+        self.pool =
+            self.pool.into_iter().chain(store.backend.pool_counts()).reduce(PoolCounts::plus);
         self.slab_slack += census.slack - census.released;
         self.remote_frees += heap.remote_frees.load(Relaxed);
         self.frees += census.blocks_returned + store.extents_freed.load(Relaxed);

@@ -4,19 +4,50 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
+use super::start;
 use crate::backend::Block;
-use crate::cache::{Own, SizeClass, Thread};
-use crate::heap::Heap;
+use crate::cache::{Own, SMALL_MAX, SizeClass, Thread, Watcher, Watchers};
+use crate::config::ProfileMode;
+use crate::debug;
+use crate::heap::{self, Heap, Key, Role, table};
 use crate::process::Config;
-use crate::sys::ForkPhase;
+use crate::profile::{self, ThreadBytes, history, samples, threads};
+use crate::report::file;
+use crate::sys::{self, ForkPhase};
+use crate::trace::{self, Event, SlowPath};
 
 /// Runs once, after start-up.
-pub(super) fn start(_config: &Config) {}
+pub(super) fn start(config: &Config) {
+    sys::keeping_errno(|| {
+        let path = config.report.map(|path| path.as_path());
+        let reports = path.is_some_and(|path| file::arrange(path, config.report_every));
+        if reports || config.profile != ProfileMode::Off {
+            profile::start();
+        }
+    });
+    debug::emit(debug::Event::Feature {
+        name: "profiler",
+        compiled: true,
+        active: profile::is_running(),
+    });
+}
 
 /// Takes a block from `cache` while calls are watched, unless this one has to be seen.
 #[inline(always)]
-pub(super) fn pop(cache: Own, class: SizeClass, _size: usize) -> Option<NonNull<u8>> {
-    cache.pop_watched(class)
+pub(super) fn pop(cache: Own, class: SizeClass, size: usize) -> Option<NonNull<u8>> {
+    if Watchers::now().has(Watcher::EveryCall) {
+        return None;
+    }
+    samples::unless_due(size, || cache.pop_watched(class))
+}
+
+#[inline(always)]
+fn is_observed() -> bool {
+    Watchers::now().any() || trace::has_collectors()
+}
+
+fn is_sampled(heap: &Heap) -> bool {
+    matches!(heap.key.role, Role::Sampled(_))
 }
 
 /// Surrounds an allocation's slow path. `obtain` allocates from the heap that it is given.
@@ -24,35 +55,181 @@ pub(super) fn pop(cache: Own, class: SizeClass, _size: usize) -> Option<NonNull<
 pub(super) fn allocate(
     thread: &mut Thread,
     heap: &'static Heap,
-    _layout: Layout,
+    layout: Layout,
     obtain: impl Fn(&mut Thread, &'static Heap) -> Option<Block>,
 ) -> Option<Block> {
-    obtain(thread, heap)
+    let block = match is_observed() {
+        true => allocate_observed(thread, heap, layout, &obtain),
+        false => obtain(thread, heap),
+    };
+    if block.is_none() {
+        sys::keeping_errno(file::request_failed);
+    }
+    block
+}
+
+#[inline(never)]
+fn allocate_observed(
+    thread: &mut Thread,
+    heap: &'static Heap,
+    layout: Layout,
+    obtain: &dyn Fn(&mut Thread, &'static Heap) -> Option<Block>,
+) -> Option<Block> {
+    let size = layout.size();
+    let path = if size > SMALL_MAX { SlowPath::Allocate } else { SlowPath::Refill };
+    let sampled = profile::is_sampling().then(|| samples::pick(size)).flatten().and_then(|pick| {
+        let key = Key { role: Role::Sampled(heap.id()), ..heap.key };
+        Some((pick, table::heap_for(start::started()?, key)?))
+    });
+    // A call that is here only because it is watched has not taken a slow path.
+    let block = match sampled {
+        Some((_, twin)) if path == SlowPath::Refill => obtain(thread, twin),
+        Some((_, twin)) => timed(path, size, || obtain(thread, twin)),
+        None => cached(thread, heap, layout).or_else(|| timed(path, size, || obtain(thread, heap))),
+    }?;
+    let address = block.start.as_ptr() as usize;
+    if let Some((pick, _)) = sampled {
+        sys::keeping_errno(|| samples::remember(address, size, pick));
+    }
+    if Watchers::now().has(Watcher::EveryCall) {
+        allocated(address, usable_size(address, size));
+    }
+    file::keep_writing();
+    Some(block)
+}
+
+/// What [`pop`] would have given. Once nobody watches, the slow path has to reopen the bin instead.
+fn cached(thread: &Thread, heap: &Heap, layout: Layout) -> Option<Block> {
+    let cache = thread.cache().filter(|_| Watchers::now().any())?;
+    let start = cache.sibling_for(heap.id())?.pop_watched(SizeClass::of(layout)?)?;
+    Some(Block { start, fresh: 0..0 })
 }
 
 /// Surrounds a free's slow path. `is_outermost` is false for a free from behind the guard.
 #[inline(always)]
 pub(super) fn free(
-    _is_outermost: bool,
-    _heap: &Heap,
-    _block: usize,
-    _size: usize,
+    is_outermost: bool,
+    heap: &Heap,
+    block: usize,
+    size: usize,
     free: impl FnOnce(),
 ) {
-    free();
+    if is_sampled(heap) {
+        samples::forget(block);
+    }
+    if !is_observed() || !is_outermost || heap.key.role == Role::Internal {
+        return free();
+    }
+    let sees_every_call = Watchers::now().has(Watcher::EveryCall);
+    if sees_every_call {
+        freed(block, size);
+    }
+    match size {
+        // These may be here only because they are watched.
+        ..=SMALL_MAX if sees_every_call || is_sampled(heap) => free(),
+        ..=SMALL_MAX => timed(SlowPath::Flush, size, free),
+        _ => timed(SlowPath::Free, size, free),
+    }
 }
 
 /// Surrounds an attempt to take a block that is not small from one size to another without a copy.
 #[inline(always)]
 pub(super) fn resize(
-    _heap: &Heap,
-    _block: usize,
-    _sizes: (usize, usize),
+    heap: &Heap,
+    block: usize,
+    (old, new): (usize, usize),
     resize: impl FnOnce() -> Option<NonNull<u8>>,
 ) -> Option<NonNull<u8>> {
-    resize()
+    if !is_observed() && !is_sampled(heap) {
+        return resize();
+    }
+    // A block that grows is a new allocation. If it is picked, it has to move to the twin heap;
+    // and whenever it moves, the allocation that follows must find the countdowns as they were.
+    let countdowns = samples::Countdowns::save();
+    let pick = (new > old && profile::is_sampling()).then(|| samples::pick(new)).flatten();
+    let old_usable = usable_size(block, old);
+    let may_stay = pick.is_none() || is_sampled(heap);
+    let Some(start) = may_stay.then(|| timed(SlowPath::Resize, new, resize)).flatten() else {
+        countdowns.restore();
+        return None;
+    };
+    if is_sampled(heap) && new > old {
+        samples::forget(block);
+        pick.inspect(|&pick| sys::keeping_errno(|| samples::remember(block, new, pick)));
+    } else if is_sampled(heap) {
+        samples::shrink(block, new);
+    }
+    if Watchers::now().has(Watcher::EveryCall) {
+        let address = start.as_ptr() as usize;
+        freed(block, old_usable);
+        allocated(address, usable_size(address, new));
+    }
+    Some(start)
+}
+
+/// A block's size after rounding, which is what its free will report.
+fn usable_size(block: usize, size: usize) -> usize {
+    heap::find(block).map_or(size, |entry| entry.layout().size())
+}
+
+fn allocated(address: usize, size: usize) {
+    single_call(ThreadBytes { allocated: size as u64, freed: 0 }, || Event::Allocated {
+        address,
+        size,
+    });
+}
+
+fn freed(address: usize, size: usize) {
+    single_call(ThreadBytes { allocated: 0, freed: size as u64 }, || Event::Freed {
+        address,
+        size,
+    });
+}
+
+fn single_call(bytes: ThreadBytes, event: impl Fn() -> Event) {
+    sys::keeping_errno(|| {
+        threads::count(bytes);
+        if profile::traces_calls() && !trace::send(false, event) {
+            trace::refresh();
+        }
+    });
+}
+
+/// Runs a slow path, and tells those who want to know how long it took.
+#[inline]
+fn timed<R>(path: SlowPath, size: usize, work: impl FnOnce() -> R) -> R {
+    let is_traced = trace::has_collectors() && trace::poll();
+    let is_sampling = profile::is_sampling();
+    if !is_traced && !is_sampling {
+        return work();
+    }
+    let start = sys::now();
+    let result = work();
+    let took = sys::now().saturating_sub(start);
+    sys::keeping_errno(|| {
+        if is_sampling {
+            samples::spend(took);
+        }
+        if is_traced {
+            trace::send(true, || Event::SlowPath { path, size, start, took });
+        }
+        if is_traced || profile::is_running() {
+            history::record(start);
+        }
+    });
+    result
 }
 
 /// # Safety
 /// As [`ForkPhase::apply`].
-pub(super) unsafe fn on_fork(_phase: ForkPhase) {}
+pub(super) unsafe fn on_fork(phase: ForkPhase) {
+    // SAFETY: the caller's promise. Reports do not fork, so this thread is not writing one.
+    unsafe {
+        #[cfg(feature = "perfetto")]
+        trace::timeline::on_fork(phase);
+        profile::on_fork(phase);
+        if phase == ForkPhase::Child {
+            file::after_fork_in_child();
+        }
+    }
+}

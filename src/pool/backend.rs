@@ -28,6 +28,10 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Pool<S, R> {
         }
     }
 
+    fn pool_counts(&self) -> Option<super::PoolCounts> {
+        Some(self.counts())
+    }
+
     fn stats(&self) -> Stats {
         self.stats()
     }

@@ -21,6 +21,7 @@ use crate::hooks::Hooks;
 use crate::inventory::{Inventory, Piece};
 use crate::rounder::{Geometric, Rounder};
 use crate::source::{Mapped, Refusal, Source};
+pub use crate::stats::PoolCounts;
 use crate::stats::Stats;
 use crate::supplier::{Acquired, Grant, Supplier};
 use crate::sys::{Guard, HUGE_PAGE, Lock};
@@ -45,24 +46,6 @@ pub struct Pool<S: Source = Mapped, R: Rounder = Geometric> {
     state: Lock<State>,
     pub(crate) supplier: Supplier<S, R>,
     hooks: Hooks,
-}
-
-/// How well a [`Pool`] is doing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PoolCounts {
-    /// Requests met with an idle buffer.
-    pub hits: u64,
-    /// Requests met by the source.
-    pub misses: u64,
-    /// Freed buffers that were kept.
-    pub puts: u64,
-    /// Kept buffers that went back to the source.
-    pub evictions: u64,
-    /// The buffers that are idle now.
-    pub idle_buffers: usize,
-    /// How many may be.
-    pub max_idle_buffers: usize,
 }
 
 impl<S: Source, R: Rounder> Pool<S, R> {
@@ -140,9 +123,10 @@ impl<S: Source, R: Rounder> Pool<S, R> {
 
     /// Its hits, misses, puts and evictions so far.
     pub fn counts(&self) -> PoolCounts {
-        let State { hits, misses, puts, evictions, ref shelves, ref room, .. } = *self.state.lock();
+        let State { hits, misses, puts, evictions, evicted_bytes, ref shelves, ref room, .. } =
+            *self.state.lock();
         let (idle_buffers, max_idle_buffers) = (shelves.idle_buffers, room.buffers);
-        PoolCounts { hits, misses, puts, evictions, idle_buffers, max_idle_buffers }
+        PoolCounts { hits, misses, puts, evictions, evicted_bytes, idle_buffers, max_idle_buffers }
     }
 
     /// Gives every idle buffer back to the source, and returns their size.
@@ -268,7 +252,9 @@ impl<S: Source, R: Rounder> Pool<S, R> {
     fn evict_oldest(&self, state: &mut Guard<'_, State>) -> Option<usize> {
         let (oldest, _) = state.shelves.idle().next()?;
         state.evictions += 1;
-        Some(self.give_back(state, oldest))
+        let size = self.give_back(state, oldest);
+        state.evicted_bytes += size as u64;
+        Some(size)
     }
 
     /// Returns a buffer that nobody uses to the source.

@@ -13,6 +13,7 @@ pub(super) struct State {
     pub largest_allocation: usize,
     pub misses: u64,
     pub evictions: u64,
+    pub evicted_bytes: u64,
     pub peak_reserved: usize,
     /// The bytes that threads are fetching from the source. They count towards the limit.
     pub promised: usize,
@@ -30,6 +31,7 @@ impl State {
             largest_allocation: 0,
             misses: 0,
             evictions: 0,
+            evicted_bytes: 0,
             peak_reserved: 0,
             promised: 0,
             idle_taken_at: 0,

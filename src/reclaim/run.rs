@@ -6,6 +6,7 @@ use crate::backend::{Span, SpanState};
 use crate::cache::{self, Own};
 use crate::debug::{self, Event, Level, Name};
 use crate::heap::table;
+use crate::profile::history;
 use crate::sys;
 use crate::units::Bytes;
 
@@ -55,6 +56,7 @@ impl Run {
 
     pub(super) fn end(self) -> usize {
         print_maps("after");
+        cache::guarded(history::note_release);
         self.released
     }
 }

@@ -5,7 +5,7 @@ use core::ptr::{self, NonNull};
 
 use super::Tracking;
 use crate::backend::{Backend, Block, Span};
-use crate::stats::Stats;
+use crate::stats::{PoolCounts, Stats};
 use crate::sys::ForkPhase;
 
 // SAFETY: the blocks are those of `A`.
@@ -40,6 +40,10 @@ unsafe impl<A: Backend> Backend for Tracking<A> {
     unsafe fn discard(&self, start: NonNull<u8>, size: usize) -> bool {
         // SAFETY: the caller's promise.
         unsafe { self.inner.discard(start, size) }
+    }
+
+    fn pool_counts(&self) -> Option<PoolCounts> {
+        self.inner.pool_counts()
     }
 
     fn retained(&self) -> usize {

@@ -7,8 +7,6 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::checked;
-
 // The unwinder that the standard library links for panics.
 unsafe extern "C" {
     fn _Unwind_Backtrace(
@@ -98,11 +96,16 @@ pub(crate) fn at_exit(handler: extern "C" fn()) {
 }
 
 /// Runs `work`, which may make any C call, and leaves `errno` as it was.
-pub(crate) fn keeping_errno(work: impl FnOnce()) {
-    let _ = checked(|| {
-        work();
-        0i8
-    });
+#[inline]
+pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: the call has no preconditions.
+    let errno = unsafe { libc::__errno_location() };
+    // SAFETY: the location is this thread's own.
+    let before = unsafe { errno.read() };
+    let result = work();
+    // SAFETY: as above.
+    unsafe { errno.write(before) };
+    result
 }
 
 /// Gives an environment variable a value that is made from its old one. It allocates.

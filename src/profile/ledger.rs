@@ -1,0 +1,294 @@
+//! Accounts of memory and time, by any key, in bounded space.
+//!
+//! A ledger also knows what each account held when their sum was highest, without visiting them at
+//! each new peak: peaks are numbered, and an account that is about to change for the first time
+//! since the latest peak notes its balance. Threads that race there can misplace the samples in flight.
+
+use core::hash::{BuildHasherDefault, Hash};
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::time::Duration;
+use std::collections::HashMap;
+use std::hash::DefaultHasher;
+use std::sync::Arc;
+
+use crate::sys::{ForkPhase, Lock};
+
+/// A map that needs no thread-local seed.
+pub(super) type Map<K, V> = HashMap<K, V, BuildHasherDefault<DefaultHasher>>;
+
+/// What one stack or scope has cost. The figures are estimated from samples.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Usage {
+    /// Bytes that are still allocated.
+    pub live: usize,
+    /// Blocks that are still allocated.
+    pub live_blocks: usize,
+    /// Bytes that it held when all stacks, or all scopes, together held the most.
+    pub at_peak: usize,
+    /// Bytes ever allocated.
+    pub allocated: u64,
+    /// Blocks ever allocated.
+    pub allocations: u64,
+    /// Nanoseconds spent on the allocator's slow paths.
+    pub nanoseconds: u64,
+}
+
+impl Usage {
+    fn absorb(&mut self, other: Self) {
+        self.live += other.live;
+        self.live_blocks += other.live_blocks;
+        self.at_peak += other.at_peak;
+        self.allocated += other.allocated;
+        self.allocations += other.allocations;
+        self.nanoseconds += other.nanoseconds;
+    }
+}
+
+/// What one sampled block stands for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Weight {
+    pub bytes: usize,
+    pub blocks: usize,
+}
+
+impl Weight {
+    pub(super) fn new(bytes: usize, block_size: usize) -> Self {
+        Self { bytes, blocks: (bytes + block_size / 2) / block_size.max(1) }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Account {
+    live: AtomicUsize,
+    live_blocks: AtomicUsize,
+    /// The balance at the peak numbered `peak_number`.
+    at_peak: AtomicUsize,
+    peak_number: AtomicU64,
+    allocated: AtomicU64,
+    allocations: AtomicU64,
+    nanoseconds: AtomicU64,
+    /// The highest step of a scope that allocated, plus one.
+    pub steps: AtomicU64,
+}
+
+impl Account {
+    pub(super) fn spend(&self, time: Duration) {
+        self.nanoseconds.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+}
+
+/// One line of a ledger. The line without a key sums up whatever did not fit.
+pub(crate) struct Line<K> {
+    pub key: Option<K>,
+    pub usage: Usage,
+    pub step: Option<u64>,
+}
+
+struct Book<K> {
+    accounts: Map<K, Arc<Account>>,
+    overflow: Option<Arc<Account>>,
+    /// The sum of the closed accounts, whose `at_peak` is for the peak numbered `closed_at`.
+    closed: Usage,
+    closed_at: u64,
+    /// How many new keys to turn away before looking again for accounts to close.
+    patience: usize,
+}
+
+pub(super) struct Ledger<K> {
+    capacity: usize,
+    live: AtomicUsize,
+    peak: AtomicUsize,
+    peak_number: AtomicU64,
+    book: Lock<Book<K>>,
+}
+
+impl<K: Hash + Eq + Clone> Ledger<K> {
+    pub(super) const fn new(capacity: usize) -> Self {
+        let accounts = Map::with_hasher(BuildHasherDefault::new());
+        let closed = Usage {
+            live: 0,
+            live_blocks: 0,
+            at_peak: 0,
+            allocated: 0,
+            allocations: 0,
+            nanoseconds: 0,
+        };
+        Self {
+            capacity,
+            live: AtomicUsize::new(0),
+            peak: AtomicUsize::new(0),
+            peak_number: AtomicU64::new(0),
+            book: Lock::new(Book { accounts, overflow: None, closed, closed_at: 0, patience: 0 }),
+        }
+    }
+
+    /// The account for `key`. It stays open while anybody holds it.
+    pub(super) fn open(&self, key: K) -> Arc<Account> {
+        let mut book = self.book.lock();
+        if let Some(account) = book.accounts.get(&key) {
+            return Arc::clone(account);
+        }
+        if book.accounts.len() >= self.capacity {
+            self.make_room(&mut book);
+        }
+        if book.accounts.len() >= self.capacity || book.accounts.try_reserve(1).is_err() {
+            return Arc::clone(book.overflow.get_or_insert_default());
+        }
+        Arc::clone(book.accounts.entry(key).or_default())
+    }
+
+    /// Closes the less interesting half of the accounts that nobody holds.
+    fn make_room(&self, book: &mut Book<K>) {
+        book.patience = book.patience.saturating_sub(1);
+        if book.patience > 0 {
+            return;
+        }
+        let interest = |account: &Arc<Account>| {
+            let usage = self.read(account);
+            (Arc::strong_count(account) == 1).then_some((usage.at_peak, usage.allocated))
+        };
+        let mut idle: Vec<_> = book.accounts.values().filter_map(interest).collect();
+        idle.sort_unstable();
+        let median = idle.get(idle.len() / 2).copied();
+        let mut closed = self.closed(book);
+        book.accounts.retain(|_, account| {
+            let close = interest(account).is_some_and(|interest| Some(interest) <= median);
+            if close {
+                closed.absorb(self.read(account));
+            }
+            !close
+        });
+        (book.closed, book.closed_at) = (closed, self.peak_number.load(Relaxed));
+        let room = self.capacity - book.accounts.len();
+        book.patience = (self.capacity / 4).saturating_sub(room);
+    }
+
+    fn closed(&self, book: &Book<K>) -> Usage {
+        let current = book.closed_at == self.peak_number.load(Relaxed);
+        Usage { at_peak: if current { book.closed.at_peak } else { 0 }, ..book.closed }
+    }
+
+    fn note_balance(&self, account: &Account) {
+        let latest = self.peak_number.load(Relaxed);
+        if account.peak_number.swap(latest, Relaxed) != latest {
+            account.at_peak.store(account.live.load(Relaxed), Relaxed);
+        }
+    }
+
+    pub(super) fn charge(&self, account: &Account, weight: Weight) {
+        self.note_balance(account);
+        account.live.fetch_add(weight.bytes, Relaxed);
+        account.live_blocks.fetch_add(weight.blocks, Relaxed);
+        account.allocated.fetch_add(weight.bytes as u64, Relaxed);
+        account.allocations.fetch_add(weight.blocks as u64, Relaxed);
+        let live = self.live.fetch_add(weight.bytes, Relaxed) + weight.bytes;
+        if self.peak.fetch_max(live, Relaxed) < live {
+            self.peak_number.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub(super) fn credit(&self, account: &Account, weight: Weight) {
+        self.note_balance(account);
+        account.live.fetch_sub(weight.bytes, Relaxed);
+        account.live_blocks.fetch_sub(weight.blocks, Relaxed);
+        self.live.fetch_sub(weight.bytes, Relaxed);
+    }
+
+    fn read(&self, account: &Account) -> Usage {
+        let live = account.live.load(Relaxed);
+        let changed = account.peak_number.load(Relaxed) == self.peak_number.load(Relaxed);
+        Usage {
+            live,
+            live_blocks: account.live_blocks.load(Relaxed),
+            at_peak: if changed { account.at_peak.load(Relaxed) } else { live },
+            allocated: account.allocated.load(Relaxed),
+            allocations: account.allocations.load(Relaxed),
+            nanoseconds: account.nanoseconds.load(Relaxed),
+        }
+    }
+
+    /// Every account that has been used, in no order.
+    pub(super) fn lines(&self) -> Vec<Line<K>> {
+        let book = self.book.lock();
+        let mut rest = self.closed(&book);
+        book.overflow.iter().for_each(|account| rest.absorb(self.read(account)));
+        let keyed = book.accounts.iter().map(|(key, account)| Line {
+            key: Some(key.clone()),
+            usage: self.read(account),
+            step: account.steps.load(Relaxed).checked_sub(1),
+        });
+        let lines = keyed.chain([Line { key: None, usage: rest, step: None }]);
+        lines.filter(|line| line.usage != Usage::default()).collect()
+    }
+
+    /// # Safety
+    /// As [`ForkPhase::apply`].
+    pub(super) unsafe fn on_fork(&self, phase: ForkPhase) {
+        // SAFETY: the caller's promise.
+        unsafe { phase.apply(&self.book) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn weight(bytes: usize) -> Weight {
+        Weight::new(bytes, bytes)
+    }
+
+    #[test]
+    fn balances_at_the_peak_match_a_model_that_copies_them_all() {
+        let ledger = Ledger::new(8);
+        let mut rng = fastrand::Rng::with_seed(4);
+        let (mut blocks, mut live, mut at_peak) = (Vec::new(), [0; 5], [0; 5]);
+        for _ in 0..3000 {
+            if blocks.is_empty() || rng.bool() {
+                let (key, size) = (rng.usize(..5), rng.usize(1..100));
+                ledger.charge(&ledger.open(key), weight(size));
+                live[key] += size;
+                blocks.push((key, size));
+            } else {
+                let (key, size) = blocks.swap_remove(rng.usize(..blocks.len()));
+                ledger.credit(&ledger.open(key), weight(size));
+                live[key] -= size;
+            }
+            if live.iter().sum::<usize>() > at_peak.iter().sum() {
+                at_peak = live;
+            }
+            for Line { key, usage, .. } in ledger.lines() {
+                let key = key.unwrap();
+                assert_eq!((usage.live, usage.at_peak), (live[key], at_peak[key]));
+            }
+        }
+    }
+
+    #[test]
+    fn endless_keys_take_bounded_room_and_no_byte_is_lost() {
+        let ledger = Ledger::new(64);
+        let held = ledger.open(0);
+        ledger.charge(&held, weight(5));
+        for key in 1..10_000 {
+            let account = ledger.open(key);
+            let size = if key == 77 { 1000 } else { 10 };
+            ledger.charge(&account, weight(size));
+            ledger.credit(&account, weight(size));
+        }
+        let lines = ledger.lines();
+        assert!(lines.len() <= 65);
+        assert_eq!(lines.iter().map(|line| line.usage.allocated).sum::<u64>(), 100_985);
+        let usage = |key| lines.iter().find(|line| line.key == Some(key)).unwrap().usage;
+        assert_eq!((usage(0).live, usage(77).at_peak, usage(9999).allocated), (5, 1000, 10));
+    }
+
+    #[test]
+    fn when_every_account_is_held_new_keys_share_one() {
+        let ledger = Ledger::new(4);
+        let held: Vec<_> = (0..10).map(|key| ledger.open(key)).collect();
+        held.iter().for_each(|account| ledger.charge(account, weight(1)));
+        let rest = ledger.lines().into_iter().find(|line| line.key.is_none());
+        assert_eq!(rest.unwrap().usage.live, 6);
+    }
+}

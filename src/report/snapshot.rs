@@ -1,0 +1,174 @@
+//! Everything that a report says, as plain data.
+
+use core::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::symbols::{self, Frame, Module};
+use crate::backend::Span;
+use crate::profile::{self, Label, Point, ThreadUsage, Usage};
+use crate::{HeapStats, NodeId, debug, sys};
+
+/// The state of the global allocator at one moment.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The executable's name.
+    pub program: String,
+    /// The process id.
+    pub process: u32,
+    /// The figures of [`stats`](crate::stats).
+    pub heap: HeapStats,
+    /// Each node's memory map.
+    pub maps: Vec<NodeMap>,
+    /// The heap's size since sampling began, oldest first. The last point is now.
+    pub history: Vec<Point>,
+    /// Sampled stacks, if the profiler has run.
+    pub profile: Option<Profile>,
+    /// Each scope's own usage, without that of the scopes inside it.
+    pub scopes: Vec<ScopeUsage>,
+    /// The time on slow paths while stacks or scopes were being sampled.
+    pub slow_path_nanoseconds: u64,
+    /// The figures of [`profile::threads`].
+    pub threads: Vec<ThreadUsage>,
+    /// The debug channel's record, oldest first.
+    pub decisions: Vec<Decision>,
+}
+
+/// What the allocator of one node has taken from the system.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct NodeMap {
+    /// The node, unless the memory is bound to none.
+    pub node: Option<NodeId>,
+    /// Its memory, by address.
+    pub spans: Vec<Span>,
+}
+
+/// The heap profile.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Profile {
+    /// The mean number of bytes between two samples.
+    pub interval: usize,
+    /// The places that have allocated.
+    pub sites: Vec<Site>,
+    /// The frames that sites refer to.
+    pub frames: Vec<Frame>,
+    /// The files that the frames are in.
+    pub modules: Vec<Module>,
+}
+
+/// One stack, in one scope.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Site {
+    /// Indexes into [`Profile::frames`], innermost first. The site without any sums up the stacks
+    /// that there was no room for.
+    pub stack: Vec<usize>,
+    /// The scope's path.
+    pub scope: Option<String>,
+    /// The scope's operation type.
+    pub operation: Option<String>,
+    /// What it has cost.
+    pub usage: Usage,
+}
+
+/// All scopes with one path and operation type.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct ScopeUsage {
+    /// The path.
+    pub path: String,
+    /// The operation type.
+    pub operation: Option<String>,
+    /// The highest step that has allocated.
+    pub step: Option<u64>,
+    /// What they have cost.
+    pub usage: Usage,
+}
+
+/// One line of the debug channel.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Decision {
+    /// When, on the monotonic clock.
+    pub time: Duration,
+    /// What `NODALLOC_LOG` would print.
+    pub text: String,
+}
+
+impl Snapshot {
+    pub(super) fn gather() -> Self {
+        // The figures come first, close together: symbols take long and use memory themselves.
+        let (heap, sites, scopes) = (crate::stats(), profile::sites(), profile::scopes());
+        let history = profile::history::points();
+        let nodes = heap.nodes.iter().map(|node| node.node).chain([None]);
+        let maps = nodes.map(|node| NodeMap { node, spans: crate::memory_map(node) });
+        let maps = maps.filter(|map| !map.spans.is_empty()).collect();
+
+        let scopes = scopes.into_iter().map(|line| ScopeUsage {
+            path: line.key.as_ref().map_or("(other scopes)", |label| &label.path).to_owned(),
+            operation: line.key.and_then(|label| label.operation.clone()),
+            step: line.step,
+            usage: line.usage,
+        });
+        let decision =
+            |record: debug::Record| Decision { time: record.time, text: record.event.to_string() };
+        let executable = std::env::current_exe().unwrap_or_default();
+        Self {
+            program: executable.file_name().unwrap_or_default().display().to_string(),
+            process: std::process::id(),
+            heap,
+            maps,
+            history,
+            scopes: scopes.collect(),
+            slow_path_nanoseconds: profile::samples::nanoseconds(),
+            threads: profile::threads(),
+            decisions: debug::events().into_iter().map(decision).collect(),
+            profile: profile::latest_interval().map(|interval| Profile::new(interval, sites)),
+        }
+    }
+}
+
+impl Profile {
+    fn new(interval: usize, lines: Vec<profile::Line<profile::samples::Site>>) -> Self {
+        let stacks = lines.iter().filter_map(|line| line.key.as_ref());
+        let symbols = symbols::resolve(&stacks.flat_map(|site| &*site.calls).copied().collect());
+        let mut profile = Self { interval, modules: symbols.modules, ..Self::default() };
+        let mut indexes = BTreeMap::new();
+        for line in lines {
+            let calls = line.key.iter().flat_map(|site| &*site.calls);
+            let stack: Vec<_> = calls.flat_map(|call| &symbols.frames[call]).collect();
+            let index = |&frame: &&Frame| {
+                *indexes.entry(core::ptr::from_ref(frame)).or_insert_with(|| {
+                    profile.frames.push(frame.clone());
+                    profile.frames.len() - 1
+                })
+            };
+            let stack = symbols::without_allocator(&stack).iter().map(index).collect();
+            let label = line.key.and_then(|site| site.scope);
+            profile.sites.push(Site {
+                stack,
+                scope: label.as_ref().map(|label| label.path.clone()),
+                operation: label.and_then(|label| label.operation.clone()),
+                usage: line.usage,
+            });
+        }
+        profile
+    }
+
+    /// The frames of a site that belong to the program, outermost first, as indexes. If all belong
+    /// to the language's runtime, as when a closure is inlined into it, the innermost stands in.
+    pub(super) fn own_frames(&self, site: &Site) -> Vec<usize> {
+        let stack = site.stack.iter().copied();
+        let own = stack.clone().rev().filter(|&frame| !symbols::is_runtime(&self.frames[frame]));
+        let own: Vec<_> = own.collect();
+        if own.is_empty() { stack.take(1).collect() } else { own }
+    }
+}

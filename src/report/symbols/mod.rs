@@ -1,0 +1,164 @@
+//! From addresses to functions and lines, by reading the files that the process has mapped.
+//!
+//! Nothing is kept between reports and no lock is taken, so this is safe around `fork` and at exit.
+
+#[cfg(feature = "lines")]
+mod lines;
+mod plumbing;
+
+use core::fmt;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+
+use elf::ElfBytes;
+use elf::abi::{PT_LOAD, STT_FUNC};
+use elf::endian::NativeEndian;
+use elf::note::Note;
+
+pub(super) use plumbing::{is_runtime, without_allocator};
+
+use crate::sys::{self, CodeMapping};
+
+type Elf<'a> = ElfBytes<'a, NativeEndian>;
+
+/// A file of code that the process has mapped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Module {
+    /// Its path.
+    pub path: String,
+    /// The linker's identifier for it, in hexadecimal.
+    pub build_id: Option<String>,
+    /// Where its code is mapped.
+    pub addresses: core::ops::Range<usize>,
+    /// Where that code starts in the file.
+    pub file_offset: usize,
+}
+
+/// One call in a stack. A call that was inlined has the same address as its caller.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Frame {
+    /// The address in the process.
+    pub address: usize,
+    /// The calling function, unless its file is stripped.
+    pub function: Option<String>,
+    /// The source file. It needs debug information and the feature `lines`.
+    pub file: Option<String>,
+    /// The line in `file`.
+    pub line: Option<u32>,
+    /// The name of the executable or library.
+    pub module: Option<String>,
+    /// The address that `addr2line` takes for that module.
+    pub offset: usize,
+}
+
+impl Frame {
+    /// The function, or failing that the place.
+    pub fn name(&self) -> String {
+        self.function.clone().unwrap_or_else(|| self.place())
+    }
+
+    /// `file:line`, or failing that `module+offset`.
+    pub fn place(&self) -> String {
+        match (&self.file, self.line, &self.module) {
+            (Some(file), Some(line), _) => format!("{file}:{line}"),
+            (_, _, Some(module)) => format!("{module}+{:#x}", self.offset),
+            _ => format!("{:#x}", self.address),
+        }
+    }
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.function.iter().try_for_each(|function| write!(f, "{function} at "))?;
+        f.write_str(&self.place())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Symbols {
+    pub modules: Vec<Module>,
+    /// The calls at each address, innermost first.
+    pub frames: BTreeMap<usize, Vec<Frame>>,
+}
+
+pub(super) fn resolve(addresses: &BTreeSet<usize>) -> Symbols {
+    let mut symbols = Symbols::default();
+    let bare = |address| Frame { address, ..Frame::default() };
+    symbols.frames.extend(addresses.iter().map(|&address| (address, vec![bare(address)])));
+    for mapping in sys::code_mappings() {
+        let inside = symbols.frames.range_mut(mapping.addresses.clone());
+        let mut calls: Vec<_> = inside.map(|(_, frames)| frames).collect();
+        if calls.is_empty() {
+            continue;
+        }
+        for frame in calls.iter_mut().flat_map(|frames| frames.iter_mut()) {
+            frame.module = mapping.path.file_name().map(|name| name.display().to_string());
+            frame.offset = frame.address - mapping.addresses.start + mapping.file_offset;
+        }
+        symbols.modules.push(Module {
+            build_id: describe(&mapping, &mut calls),
+            path: mapping.path.display().to_string(),
+            addresses: mapping.addresses,
+            file_offset: mapping.file_offset,
+        });
+    }
+    symbols
+}
+
+/// Fills in what the file says of `calls`, which are in order and hold one frame each, with its
+/// offset in the file. Returns the build id.
+fn describe(mapping: &CodeMapping, calls: &mut [&mut Vec<Frame>]) -> Option<String> {
+    // SAFETY: the process is already running this file from a mapping, so it relies on the file
+    // not changing.
+    let contents = unsafe { memmap2::Mmap::map(&File::open(&mapping.contents).ok()?) }.ok()?;
+    let elf = Elf::minimal_parse(&contents).ok()?;
+    let first = calls[0][0].offset as u64;
+    let segment = elf.segments()?.iter().find(|segment| {
+        segment.p_type == PT_LOAD && first.wrapping_sub(segment.p_offset) < segment.p_filesz
+    })?;
+    let bias = segment.p_vaddr.wrapping_sub(segment.p_offset) as usize;
+    calls.iter_mut().for_each(|frames| frames[0].offset = frames[0].offset.wrapping_add(bias));
+    name_functions(&elf, calls);
+    #[cfg(feature = "lines")]
+    lines::add(&elf, calls);
+
+    let notes = elf.section_header_by_name(".note.gnu.build-id").ok()??;
+    match elf.section_data_as_notes(&notes).ok()?.next()? {
+        Note::GnuBuildId(id) => Some(id.0.iter().map(|byte| format!("{byte:02x}")).collect()),
+        _ => None,
+    }
+}
+
+fn name_functions(elf: &Elf, calls: &mut [&mut Vec<Frame>]) {
+    let tables = [elf.symbol_table(), elf.dynamic_symbol_table()];
+    for (table, names) in tables.into_iter().flatten().flatten() {
+        for symbol in table.iter().filter(|symbol| symbol.st_symtype() == STT_FUNC) {
+            let index = |offset| calls.partition_point(|call| (call[0].offset as u64) < offset);
+            let inside =
+                index(symbol.st_value)..index(symbol.st_value.saturating_add(symbol.st_size));
+            for call in calls[inside].iter_mut().filter(|call| call[0].function.is_none()) {
+                call[0].function = names.get(symbol.st_name as usize).ok().map(demangle);
+            }
+        }
+    }
+}
+
+fn demangle(symbol: &str) -> String {
+    if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
+        return format!("{rust:#}");
+    }
+    #[cfg(feature = "cpp-names")]
+    if let Some(name) = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol))
+        && let Ok(name) = name
+        && let Ok(name) = name.demangle_with_options(
+            &cpp_demangle::DemangleOptions::new().no_params().no_return_type(),
+        )
+    {
+        return name;
+    }
+    symbol.to_owned()
+}

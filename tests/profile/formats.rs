@@ -1,0 +1,137 @@
+//! Each format, read back by the tools that people use, with hostile names in it.
+
+use std::process::Command;
+
+use nodalloc::report::{self, Format};
+
+use crate::sampling::large_blocks;
+use crate::support::{MIB, isolated};
+use crate::{blocks, output_of};
+
+const HOSTILE: &str = "</title></script><img src=x onerror=alert(1)>\"';]]>\n\x1b[2J 7";
+
+#[inline(never)]
+#[unsafe(export_name = "</text></svg><img/src=y>;&amp' 12")]
+fn hostile_function() -> Vec<Vec<u8>> {
+    blocks(32 * MIB, 4 * MIB)
+}
+
+/// Checks the file of a report in which hostile names hold 32 MiB, and `large_blocks` 64 MiB.
+fn with_report(format: Format, check: impl FnOnce(&std::path::Path)) {
+    isolated(&[], || {
+        nodalloc::profile::start_with_interval(1);
+        let hostile = nodalloc::scope(HOSTILE).with_operation(HOSTILE).with_step(41);
+        let _held = (hostile.run(hostile_function), large_blocks(64 * MIB));
+        nodalloc::profile::stop();
+        let file = tempfile::Builder::new().suffix(".html").tempfile().unwrap();
+        report::write(&file, format).unwrap();
+        check(file.path());
+    });
+}
+
+#[test]
+fn text_has_no_control_characters() {
+    with_report(Format::Text, |file| {
+        let text = std::fs::read_to_string(file).unwrap();
+        assert!(text.contains("]]>\\n\\u{1b}[2J 7") && text.contains("<img/src=y>"), "{text}");
+        assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
+    });
+}
+
+#[test]
+fn errors_of_the_writer_come_back() {
+    let error = report::write(&mut [0; 10][..], Format::Text).unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::WriteZero);
+}
+
+#[cfg(feature = "json")]
+#[test]
+fn json_has_the_advice_and_the_snapshot() {
+    with_report(Format::Json, |file| {
+        let json: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+        let top = &json["advice"]["by_bytes"]["scopes"]["ranked"][0];
+        assert_eq!((top["name"].as_str(), &json["scopes"][0]["step"]), (Some(HOSTILE), &41.into()));
+        assert_eq!(top["amount"].as_u64().unwrap() >> 20, 32);
+        assert_eq!(json["heap"]["total"]["memory"]["in_use"].as_u64().unwrap() >> 20, 96);
+        assert_eq!(json["heap"]["nodes"][0]["backend"], "bfc");
+    });
+}
+
+#[cfg(feature = "pprof")]
+#[test]
+#[ignore = "needs Go"]
+fn pprof_reads_the_stacks_and_their_labels() {
+    with_report(Format::Pprof, |file| {
+        let top = |options: &[&str]| {
+            let mut pprof = Command::new("go");
+            output_of(pprof.args(["tool", "pprof", "-top", "-unit=MB"]).args(options).arg(file))
+        };
+        let has =
+            |top: &str, size, name| top.lines().any(|it| it.contains(size) && it.contains(name));
+        let all = top(&[]);
+        assert!(all.contains("Type: inuse_space") && has(&all, " 64MB", "large_blocks"), "{all}");
+        let scoped = top(&["-sample_index=alloc_space", "-tagfocus=operation=onerror"]);
+        assert!(
+            has(&scoped, " 32MB", "<img/src=y>") && !scoped.contains("large_blocks"),
+            "{scoped}"
+        );
+    });
+}
+
+#[cfg(feature = "html")]
+#[test]
+#[ignore = "needs Chromium"]
+fn a_browser_shows_names_as_text() {
+    fn rendered(page: &std::path::Path) -> String {
+        let home = tempfile::tempdir().unwrap();
+        let mut chromium = Command::new("chromium");
+        chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);
+        chromium.args(["--disable-background-networking", "--disable-component-update"]);
+        // SAFETY: the call has no preconditions.
+        chromium.args((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
+        chromium.arg(format!("--user-data-dir={}", home.path().display()));
+        output_of(chromium.args(["--disable-sync", "--dump-dom"]).arg(page))
+    }
+    with_report(Format::Html, |file| {
+        let page = rendered(file);
+        let (before, rest) = page.split_once("srcdoc=\"").unwrap();
+        let (frame, after) = rest.split_once('"').unwrap();
+        assert!(![before, after].concat().contains("<img"), "{page}");
+        assert!(before.contains("&lt;img src=x onerror") && before.contains("&lt;img/src=y&gt;"));
+        let headings =
+            ["Who holds", "Memory over time", "Memory maps", "Flame graph", "Decision log"];
+        assert!(headings.map(|heading| page.find(heading).unwrap()).is_sorted());
+
+        let entities =
+            [("&lt;", "<"), ("&gt;", ">"), ("&quot;", "\""), ("&nbsp;", "\u{a0}"), ("&amp;", "&")];
+        let frame = entities.iter().fold(frame.to_owned(), |it, (from, to)| it.replace(from, to));
+        std::fs::write(file, format!("<meta charset=utf-8>{frame}")).unwrap();
+        let graph = rendered(file);
+        assert!(!graph.contains("<img") && graph.contains("large_blocks (67,"), "{graph}");
+        assert!(graph.contains("&lt;img/src=y&gt;\u{37e}&amp;amp'&nbsp;12 (33,"), "{graph}");
+    });
+}
+
+#[test]
+#[ignore = "needs Debian's python3-prometheus-client"]
+fn prometheus_parses_the_metrics() {
+    const PARSE: &str = "import sys
+from prometheus_client.openmetrics.parser import text_string_to_metric_families as parse
+for family in parse(sys.argv[1]):
+    for sample in family.samples: print(sample.name, *sample.labels.values(), int(sample.value))";
+    isolated(&[("NODALLOC_LIMIT", "1G")], || {
+        let mut stats = nodalloc::stats();
+        stats.nodes[0].backend = "a\"b\\c\n".into();
+        let mut python = Command::new("/usr/bin/python3");
+        let parsed = output_of(python.args(["-c", PARSE, &stats.open_metrics().to_string()]));
+        let (node, memory) = (stats.nodes[0].node.unwrap(), stats.nodes[0].memory);
+        for line in [
+            "nodalloc_limit_bytes 1073741824".to_owned(),
+            format!("nodalloc_allocations_total {}", stats.total.memory.allocations),
+            format!("nodalloc_node_in_use_bytes {node} a\"b\\c\\n {}", memory.in_use),
+        ] {
+            assert!(parsed.lines().any(|parsed| parsed == line), "no {line} in {parsed}");
+        }
+    });
+}
