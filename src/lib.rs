@@ -73,5 +73,7 @@ pub use units::{Bytes, NodeId, NodeSet};
 pub mod __private {
     pub use linkme;
 
+    #[cfg(any(feature = "preload", feature = "override-malloc"))]
+    pub use crate::global::malloc;
     pub use crate::registry::{LINKED_FACTORIES, LINKED_VISITORS};
 }

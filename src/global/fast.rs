@@ -16,7 +16,7 @@ use crate::heap::{self, Wish};
 const BORROWED_CLASSES: usize = 3;
 
 #[inline(always)]
-fn pop_small(layout: Layout) -> Option<NonNull<u8>> {
+pub(super) fn pop_small(layout: Layout) -> Option<NonNull<u8>> {
     cache::current().pop(SizeClass::small(layout)?)
 }
 

@@ -3,6 +3,8 @@
 mod control;
 mod fast;
 mod heap_stats;
+#[cfg(any(feature = "preload", feature = "override-malloc"))]
+pub mod malloc;
 mod numa_alloc;
 mod placed;
 mod placement;

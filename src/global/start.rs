@@ -51,7 +51,8 @@ pub(super) fn ensure() -> &'static ProcessState {
 
 #[cold]
 fn start(caller: &Caller) -> &'static ProcessState {
-    let state = process::start(caller.config, caller.is_system_allocator);
+    let is_system_allocator = caller.is_system_allocator || sys::OVERRIDES_MALLOC;
+    let state = process::start(caller.config, is_system_allocator);
     let mut is_first = false;
     STATE.get_or_init(|| {
         let (config, machine) = (state.config(), state.topology());

@@ -3,6 +3,15 @@
 mod linux;
 mod lock;
 mod pages;
+#[cfg_attr(
+    all(
+        feature = "preload",
+        target_os = "linux",
+        target_pointer_width = "64",
+        any(target_arch = "x86_64", target_arch = "aarch64")
+    ),
+    path = "static_slot.rs"
+)]
 mod slot;
 pub(crate) mod sync;
 

@@ -1,7 +1,7 @@
 //! One word per thread, with no destructor and no lazy set-up.
 
 /// Declares a type with `get()` and `set()` for a `usize` of this thread's own. The word starts as
-/// zero, or as the address of a static.
+/// zero, or as the address of a static. No two slots have the same name.
 macro_rules! thread_slot {
     ($(#[$doc:meta])* $visibility:vis $name:ident $(= $initial:path)?) => {
         $(#[$doc])*

@@ -10,6 +10,9 @@ use super::{Errno, checked};
 /// Whether heaps can be built from mappings here.
 pub(crate) const MAPS_PAGES: bool = true;
 
+/// Whether linking this crate replaces `malloc`.
+pub(crate) const OVERRIDES_MALLOC: bool = cfg!(feature = "override-malloc");
+
 /// Shows `visit` every `NAME=value`. A setuid program's come from a less trusted user: it sees none.
 pub(crate) fn trusted_environment(mut visit: impl FnMut(&[u8])) {
     unsafe extern "C" {
@@ -21,6 +24,8 @@ pub(crate) fn trusted_environment(mut visit: impl FnMut(&[u8])) {
     }
     // SAFETY: whoever changes the environment promises that no other thread reads it.
     let entries = unsafe { environ };
+    #[cfg(all(feature = "preload", target_env = "gnu"))]
+    let entries = if entries.is_null() { super::c::initial_environment() } else { entries };
     if entries.is_null() {
         return;
     }

@@ -1,5 +1,7 @@
 //! Linux, with glibc or musl.
 
+#[cfg(any(feature = "preload", feature = "override-malloc"))]
+pub(crate) mod c;
 mod host;
 mod introspect;
 mod memory;
