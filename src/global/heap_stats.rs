@@ -30,7 +30,8 @@ pub struct NodeStats {
     pub remote_frees: u64,
     /// Blocks that have been freed and not reused by the same thread's cache.
     pub frees: u64,
-    /// Blocks that the node has supplied because their thread's own node could not.
+    /// Slabs and larger blocks that were meant for the node and landed on another, as they do when
+    /// it is full. It is estimated from one page in every 2 MiB of growth, soon after its allocation.
     pub spills: u64,
     /// Hits and misses, where the back end is a pool.
     pub pool: Option<PoolCounts>,
@@ -94,6 +95,7 @@ impl NodeStats {
             self.pool.into_iter().chain(store.backend.pool_counts()).reduce(PoolCounts::plus);
         self.slab_slack += census.slack - census.released;
         self.remote_frees += heap.remote_frees.load(Relaxed);
+        self.spills += store.spills.count();
         self.frees += census.blocks_returned + store.extents_freed.load(Relaxed);
     }
 }

@@ -6,6 +6,7 @@ mod depot;
 mod node_heap;
 mod shelf;
 mod slab;
+mod spills;
 mod store;
 pub(crate) mod system;
 pub(crate) mod table;

@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::account::{Accounts, OVERDRAFT};
+use super::spills::Spills;
 use super::{address_map, windows};
 use crate::backend::{Backend, Block, Span, SpanState};
 use crate::cache::{EXTENT_ALIGN, HeapId, SMALL_MAX, SizeClass};
@@ -62,6 +63,7 @@ pub(crate) struct Store {
     pub(crate) backend: &'static dyn Backend,
     pub(crate) accounts: Accounts,
     pub(crate) growth: Growth,
+    pub(crate) spills: Spills,
     /// Extents handed out, ever.
     pub(crate) extents: AtomicU64,
     pub(crate) extents_freed: AtomicU64,
@@ -70,9 +72,14 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(super) fn new(id: HeapId, backend: &'static dyn Backend, accounts: Accounts) -> Self {
+    pub(super) fn new(
+        id: HeapId,
+        backend: &'static dyn Backend,
+        accounts: Accounts,
+        spills: Spills,
+    ) -> Self {
         let (growth, extents, extents_freed, idle) = Default::default();
-        Self { id, backend, accounts, growth, extents, extents_freed, idle }
+        Self { id, backend, accounts, growth, spills, extents, extents_freed, idle }
     }
 
     pub(super) fn supply_slab(&self, layout: Layout) -> Option<Block> {
@@ -100,6 +107,7 @@ impl Store {
                 windows::enter(address, self.id);
             }
             self.note_growth(start + layout.size(), block.fresh.len());
+            self.spills.note(self.id, start, block.fresh.len());
             Some(block)
         })
     }

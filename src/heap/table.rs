@@ -8,6 +8,7 @@ use allocator_api2::boxed::Box;
 use super::account::{Account, Accounts, PROCESS};
 use super::depot::Depot;
 use super::node_heap::{Heap, Key, Role};
+use super::spills::Spills;
 use super::store::Store;
 use super::system::NoBackend;
 use super::windows;
@@ -115,7 +116,10 @@ fn add(
     }
     let id = COUNT.load(Relaxed) + 1;
     let link = HEAPS.get(id)?;
-    let depot = Depot::new(Store::new(HeapId(id as u16), backend(), accounts), cpus)?;
+    let depot = Depot::new(
+        Store::new(HeapId(id as u16), backend(), accounts, Spills::new(&key.policy)),
+        cpus,
+    )?;
     let (is_placeable, remote_frees) = Default::default();
     let heap = Heap { key, node, factory, is_placeable, remote_frees, depot };
     let heap: &Heap = Box::leak(Box::try_new_in(heap, Pages).ok()?);
