@@ -14,7 +14,7 @@ use crate::rounder::Rounder;
 use crate::source::HostSource;
 
 /// A back end as its user calls it: with its reclaim hooks and its retry, and reporting failure.
-trait Serve: Backend {
+pub(crate) trait Serve: Backend {
     fn serve(&self, layout: Layout) -> Option<Block>;
 
     /// A block whose bytes from `zero_from` on are zero.
@@ -164,6 +164,8 @@ macro_rules! implement_allocator {
         }
     };
 }
+
+pub(crate) use implement_allocator;
 
 implement_allocator!(allocator_api2);
 implement_allocator!(allocator_api2_02);

@@ -7,6 +7,7 @@ mod forward;
 use core::ops::Deref;
 use std::sync::Arc;
 
+pub(crate) use collections::{Serve, implement_allocator};
 pub(crate) use forward::forward_backend;
 
 use crate::backend::Backend;

@@ -5,10 +5,10 @@ use core::alloc::Layout;
 use core::fmt;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::alloc::{GlobalAlloc, System};
 
-use allocator_api2::alloc::{AllocError, Allocator, System};
-
-use crate::backend::Backend;
+use crate::arena::{Serve, implement_allocator};
+use crate::backend::{Backend, Block};
 use crate::debug::{self, Event, Name};
 use crate::stats::Stats;
 use crate::topology::NodeError;
@@ -103,19 +103,31 @@ impl NodeAllocator<'_> {
         })
     }
 
-    fn supply(&self, layout: Layout) -> Result<NonNull<u8>, &'static str> {
-        if !self.node_budget.take(layout.size()) {
+    /// Runs `request`, which takes `size` more bytes, if the limits allow that.
+    fn spend<T>(
+        &self,
+        size: usize,
+        request: impl FnOnce() -> Option<T>,
+    ) -> Result<T, &'static str> {
+        if !self.node_budget.take(size) {
             return Err("the node's limit is reached");
         }
-        if !self.total_budget.take(layout.size()) {
-            self.node_budget.give_back(layout.size());
+        if !self.total_budget.take(size) {
+            self.node_budget.give_back(size);
             return Err("the limit is reached");
         }
-        let start = match self.backend {
-            Some(backend) => backend.supply(layout).map(|block| block.start),
-            None => System.allocate(layout).ok().map(NonNull::cast),
-        };
-        start.ok_or("the back end has no room").inspect_err(|_| self.give_back(layout.size()))
+        request().ok_or("the back end has no room").inspect_err(|_| self.give_back(size))
+    }
+
+    fn block(&self, layout: Layout) -> Result<Block, &'static str> {
+        self.spend(layout.size(), || match self.backend {
+            Some(backend) => backend.supply(layout),
+            None => {
+                // SAFETY: the size is not zero.
+                let start = (layout.size() > 0).then(|| unsafe { System.alloc(layout) })?;
+                Some(Block { start: NonNull::new(start)?, fresh: 0..0 })
+            }
+        })
     }
 
     fn give_back(&self, size: usize) {
@@ -124,7 +136,7 @@ impl NodeAllocator<'_> {
     }
 
     #[cold]
-    fn refuse(&self, layout: Layout, reason: &'static str) -> AllocError {
+    fn report(&self, layout: Layout, reason: &'static str) {
         let Stats { in_use, limit, .. } = self.stats();
         debug::emit(Event::Failed {
             owner: self.factory.into(),
@@ -134,32 +146,56 @@ impl NodeAllocator<'_> {
             limit: limit.map(Bytes),
             reason,
         });
-        AllocError
     }
 }
 
 // SAFETY: blocks are the back end's or the system's, and the borrow keeps the back end alive.
 // Copies share it.
-unsafe impl Allocator for NodeAllocator<'_> {
-    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-        let start = match layout.size() {
-            0 => layout.dangling_ptr(),
-            _ => self.supply(layout).map_err(|reason| self.refuse(layout, reason))?,
-        };
-        Ok(NonNull::slice_from_raw_parts(start, layout.size()))
+unsafe impl Backend for NodeAllocator<'_> {
+    fn supply(&self, layout: Layout) -> Option<Block> {
+        self.block(layout).ok()
     }
 
-    unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
+    unsafe fn take_back(&self, start: NonNull<u8>, layout: Layout) {
         match self.backend {
-            _ if layout.size() == 0 => return,
-            // SAFETY: `supply` had the block from this back end, with this layout.
+            // SAFETY: the block came from this back end, with this layout.
             Some(backend) => unsafe { backend.take_back(start, layout) },
             // SAFETY: as above.
-            None => unsafe { System.deallocate(start, layout) },
+            None => unsafe { System.dealloc(start.as_ptr(), layout) },
         }
         self.give_back(layout.size());
     }
+
+    fn stats(&self) -> Stats {
+        self.stats()
+    }
+
+    unsafe fn resize(&self, start: NonNull<u8>, layout: Layout, size: usize) -> Option<usize> {
+        // SAFETY: the caller's promise.
+        let resize = || unsafe { self.backend?.resize(start, layout, size) };
+        let fresh = self.spend(size.saturating_sub(layout.size()), resize).ok()?;
+        self.give_back(layout.size().saturating_sub(size));
+        Some(fresh)
+    }
 }
+
+impl Serve for NodeAllocator<'_> {
+    fn serve(&self, layout: Layout) -> Option<Block> {
+        self.block(layout).inspect_err(|reason| self.report(layout, reason)).ok()
+    }
+}
+
+macro_rules! serve_collections {
+    ($($api:ident),*) => {$(
+        const _: () = {
+            use $api::alloc::{AllocError, Allocator};
+            type Outcome = Result<NonNull<[u8]>, AllocError>;
+            implement_allocator!([] NodeAllocator<'_>);
+        };
+    )*};
+}
+
+serve_collections!(allocator_api2, allocator_api2_02);
 
 impl fmt::Debug for NodeAllocator<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,7 +6,6 @@ use core::sync::atomic::{AtomicPtr, Ordering::*};
 
 use allocator_api2::boxed::Box;
 
-use crate::backend::Backend;
 use crate::registry::OwnedBackend;
 use crate::sys::Pages;
 
@@ -16,14 +15,14 @@ pub(super) struct Slot(AtomicPtr<OwnedBackend>);
 
 impl Slot {
     #[inline]
-    pub(super) fn get(&self) -> Option<&dyn Backend> {
+    pub(super) fn get(&self) -> Option<&OwnedBackend> {
         // SAFETY: the box was published with release order, and lives as long as the slot.
-        unsafe { self.0.load(Acquire).as_ref() }.map(|backend| &**backend)
+        unsafe { self.0.load(Acquire).as_ref() }
     }
 
     /// The slot's back end, which is `backend` unless another came first.
     #[cold]
-    pub(super) fn fill(&self, backend: OwnedBackend) -> Option<&dyn Backend> {
+    pub(super) fn fill(&self, backend: OwnedBackend) -> Option<&OwnedBackend> {
         let boxed = Box::into_raw(Box::try_new_in(backend, Pages).ok()?);
         if self.0.compare_exchange(ptr::null_mut(), boxed, Release, Relaxed).is_err() {
             drop(Self(AtomicPtr::new(boxed)));

@@ -18,6 +18,7 @@ use crate::registry::{Circumstances, Context, OwnedBackend, Registry};
 use crate::source::Visitor;
 use crate::sys::{self, MemoryPolicy, Pages};
 use crate::topology::{self, Topology};
+use crate::tracking::Tracking;
 use crate::units::{Bytes, NodeId};
 
 /// Gives each node an allocator, from the factories of a [`Registry`].
@@ -141,6 +142,14 @@ impl ProcessState {
         self.choice(node).map_or("", |choice| choice.factory.name()).into()
     }
 
+    /// Under [`ProfileMode::Track`], the records of the back ends that `node` has so far. The global
+    /// allocator builds one for each placement, and asks them for slabs and larger blocks.
+    pub fn tracking(&self, node: NodeId) -> impl Iterator<Item = &Tracking<OwnedBackend>> {
+        let own = self.decision().nodes.get(node.index()).and_then(|node| node.backend.get());
+        let further = OwnedBackend::leaked_tracking(node).filter(|_| self.is_global);
+        own.and_then(OwnedBackend::tracking).into_iter().chain(further)
+    }
+
     /// Whether `node` is left to the system allocator.
     pub(crate) fn uses_base(&self, node: NodeId) -> bool {
         self.choice(node).is_some_and(|choice| choice.factory.is_system())
@@ -154,7 +163,7 @@ impl ProcessState {
     #[inline]
     pub(crate) fn backend(&self, node: NodeId) -> Option<&dyn Backend> {
         let slot = &self.decision().nodes.get(node.index())?.backend;
-        slot.get().or_else(|| slot.fill(self.build(node, self.own_policy(node))?))
+        slot.get().or_else(|| slot.fill(self.build(node, self.own_policy(node))?)).map(|it| &**it)
     }
 
     /// The policy of the node's own back end.
@@ -168,7 +177,12 @@ impl ProcessState {
     pub(crate) fn build(&self, node: NodeId, policy: MemoryPolicy) -> Option<OwnedBackend> {
         let Choice { factory, named } = *self.choice(node)?;
         let context = self.context(node, &self.decision().circumstances);
-        factory.build(&Context { named, policy, ..context })
+        let backend = factory.build(&Context { named, policy, ..context })?;
+        if self.config.profile == ProfileMode::Track {
+            backend.tracked(node)
+        } else {
+            Some(backend)
+        }
     }
 
     fn choice(&self, node: NodeId) -> Option<&Choice> {
