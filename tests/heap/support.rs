@@ -13,7 +13,16 @@ const CHILD: &str = "HEAP_TEST_CHILD";
 /// Runs the calling test again in a new process with these variables, where this
 /// call runs `body`. Returns that process's stderr, or `None` inside it.
 pub fn isolated(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
-    let key = format!("{variables:?}");
+    isolated_under(&[], variables, body)
+}
+
+/// As [`isolated`], started by a command such as `numactl --membind=1`.
+pub fn isolated_under(
+    command: &[&str],
+    variables: &[(&str, &str)],
+    body: impl FnOnce(),
+) -> Option<String> {
+    let key = format!("{command:?} {variables:?}");
     if let Ok(wanted) = env::var(CHILD) {
         if wanted == key {
             body();
@@ -22,7 +31,9 @@ pub fn isolated(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<Strin
         return None;
     }
     let test = thread::current().name().unwrap().to_owned();
-    let output = Command::new(env::current_exe().unwrap())
+    let mut words = command.iter().map(Into::into).chain([env::current_exe().unwrap()]);
+    let output = Command::new(words.next().unwrap())
+        .args(words)
         .args(["--exact", &test, "--nocapture"])
         .args(["--test-threads=1", "--include-ignored"])
         .env(CHILD, &key)

@@ -2,4 +2,10 @@
 
 #[cfg(feature = "hwloc")]
 mod hwloc;
+mod one;
+mod registry;
+mod state;
+#[allow(dead_code)]
+#[path = "../heap/support.rs"]
+mod support;
 mod topology;

@@ -26,6 +26,14 @@ pub fn machine(shape: &[(u16, impl AsRef<str>, impl AsRef<str>)], has_memory: &s
     Topology::from_sysfs(root.path()).unwrap()
 }
 
+pub fn one_node() -> Topology {
+    machine(&[(0, "0-1", "10")], "0")
+}
+
+pub fn two_nodes() -> Topology {
+    machine(&[(0, "0", "10 21"), (1, "1", "21 10")], "0-1")
+}
+
 /// The node whose memory each CPU's threads get.
 fn homes<const N: usize>(topology: &Topology, cpus: [usize; N]) -> [usize; N] {
     cpus.map(|cpu| topology.nearest_memory(topology.node_of_cpu(cpu).unwrap()).index())
