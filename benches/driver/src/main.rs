@@ -9,6 +9,8 @@ mod plan;
 mod summary;
 mod table;
 
+use std::process::ExitCode;
+
 use anyhow::{Result, ensure};
 use clap::Parser;
 
@@ -18,8 +20,15 @@ use crate::options::{Options, Via};
 use crate::plan::{Kind, Section};
 use crate::table::Table;
 
-fn main() -> Result<()> {
-    let options = Options::parse().expand_shorthands();
+fn main() -> ExitCode {
+    let Err(error) = benchmark(Options::parse().expand_shorthands()) else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn benchmark(options: Options) -> Result<()> {
     let mut builder = Builder::new(!options.no_build);
     let rows = plan::selected_rows(&options, &mut builder)?;
     if options.list {
@@ -46,7 +55,7 @@ fn main() -> Result<()> {
             }
         }
     }
-    ensure!(faults.is_empty(), "\n{}", faults.join("\n"));
+    ensure!(faults.is_empty(), "{}", faults.join("\n"));
     println!("\nEvery run that finished gave its row's checksum.");
     Ok(())
 }
@@ -55,6 +64,9 @@ fn main() -> Result<()> {
 fn run(section: &Section, options: &Options) -> Result<Vec<Line>> {
     let table = Table::start(section);
     let measure_and_print = |job| {
+        if section.kind == Kind::Timed {
+            measure::warm_up(job, options.timeout())?;
+        }
         let line = measure::interleaved(job, section.rounds, options.timeout())?;
         table.print(&line);
         Ok(line)

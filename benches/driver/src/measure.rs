@@ -68,6 +68,12 @@ pub struct Line {
     pub cells: Vec<Cell>,
 }
 
+/// One run that is thrown away. In a virtual machine the first process to touch this much memory
+/// also pays for the host's page faults.
+pub fn warm_up(job: &Job, timeout: Duration) -> Result<()> {
+    Cell::default().run(&job.launches[0], timeout)
+}
+
 /// Each round runs every contender once and starts one further along, so that drift in the machine
 /// and the state that a run leaves behind fall on all alike.
 pub fn interleaved(job: &Job, rounds: usize, timeout: Duration) -> Result<Line> {

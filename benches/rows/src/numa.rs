@@ -6,10 +6,10 @@
 use fastrand::Rng;
 
 use crate::block::{Block, blocks_of, tags};
-use crate::sizes::{KIB, MIB, Sizes};
+use crate::sizes::{MIB, Sizes};
 use crate::{Checksum, Outcome, in_parallel, os, timed};
 
-/// Spread over one node's threads; well beyond a last-level cache.
+/// Spread over one node's threads; more than most last-level caches hold.
 const BYTES: usize = 512 * MIB;
 const PASSES: usize = 8;
 
@@ -51,9 +51,9 @@ fn first_and_last_node() -> (Vec<usize>, Vec<usize>) {
     (on_node_of(cpus[0]), on_node_of(cpus[cpus.len() - 1]))
 }
 
-/// One thread's share of the bytes, in blocks of 64 B to 1 KiB.
+/// One thread's share of the bytes, in blocks so small that reading their tags covers most lines.
 fn allocate(threads: usize) -> Vec<Block> {
-    blocks_of(&Sizes::between(64, KIB), BYTES / threads)
+    blocks_of(&Sizes::between(64, 128), BYTES / threads)
 }
 
 fn allocate_and_read(cpus: &[usize], mut inherited: Vec<Vec<Block>>) -> Outcome {
