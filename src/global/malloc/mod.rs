@@ -24,7 +24,7 @@ use super::slow::{self, Request};
 use super::start::{self, Caller};
 use super::{fast, resize};
 use crate::cache::{self, SMALL_MAX, SizeClass, Thread};
-use crate::heap;
+use crate::heap::{self, Wish};
 use crate::process::Config;
 use crate::sys::{self, c};
 
@@ -95,7 +95,10 @@ fn obtain(layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
     if start::started().is_none() {
         start_heap();
     }
-    slow::allocate(Request { layout, zeroed, target: Target::Ambient }, CALLER)
+    slow::allocate(
+        Request { layout, wish: Wish::zeroed_if(zeroed), target: Target::Ambient },
+        CALLER,
+    )
 }
 
 #[inline(always)]
@@ -190,7 +193,13 @@ unsafe extern "C" fn realloc_otherwise(block: *mut u8, size: usize) -> *mut u8 {
 /// Moves a live block of `held` bytes to one of `size`. Shrinking never fails.
 #[inline(never)]
 unsafe extern "C" fn relocate(block: *mut u8, size: usize, held: usize) -> *mut u8 {
-    let moved = malloc(size);
+    let moved = match layout_of(size, MIN_ALIGN).filter(|_| size > held.max(resize::WORTH_ROOM)) {
+        Some(layout) => {
+            let request = Request { layout, wish: Wish::Growing, target: Target::Ambient };
+            slow::allocate(request, CALLER).map_or_else(|| fail(c::ENOMEM), NonNull::as_ptr)
+        }
+        None => malloc(size),
+    };
     if moved.is_null() {
         return if size <= held { block } else { moved };
     }
