@@ -8,7 +8,6 @@ use super::start;
 use crate::backend::Block;
 use crate::cache::{Own, SMALL_MAX, SizeClass, Thread, Watcher, Watchers};
 use crate::config::ProfileMode;
-use crate::debug;
 use crate::heap::{self, Heap, Key, Role, table};
 use crate::process::Config;
 use crate::profile::{self, ThreadBytes, history, samples, threads};
@@ -24,11 +23,6 @@ pub(super) fn start(config: &Config) {
         if reports || config.profile != ProfileMode::Off {
             profile::start();
         }
-    });
-    debug::emit(debug::Event::Feature {
-        name: "profiler",
-        compiled: true,
-        active: profile::is_running(),
     });
 }
 

@@ -21,6 +21,8 @@ pub struct Advice {
     pub findings: Vec<Finding>,
     /// Who holds the memory.
     pub by_bytes: Views,
+    /// Who held it at the peak, if a quarter or more of that has been freed.
+    pub at_peak: Option<Views>,
     /// Who spends the time in the allocator.
     pub by_time: Views,
 }
@@ -32,7 +34,7 @@ pub struct Advice {
 pub enum Measure {
     /// Bytes held now.
     LiveBytes,
-    /// Bytes held at the peak. It is used once less than half of that is left, as at exit.
+    /// Bytes held at the peak.
     BytesAtPeak,
     /// Nanoseconds on the allocator's slow paths.
     Nanoseconds,
@@ -49,7 +51,7 @@ impl Measure {
 
     pub(super) fn title(self) -> &'static str {
         match self {
-            Self::LiveBytes => "Who holds the memory",
+            Self::LiveBytes => "Who holds the memory now",
             Self::BytesAtPeak => "Who held the memory at its peak",
             Self::Nanoseconds => "Who spends time in the allocator",
         }
@@ -107,22 +109,41 @@ impl Ranked {
     }
 }
 
+impl Advice {
+    /// The views in the order that reports show them, the one by `first` first.
+    pub(super) fn in_order(&self, first: Measure) -> Vec<&Views> {
+        let all = [Some(&self.by_bytes), self.at_peak.as_ref(), Some(&self.by_time)];
+        let mut all: Vec<_> = all.into_iter().flatten().collect();
+        all.sort_by_key(|views| views.measure != first);
+        all
+    }
+}
+
 impl Snapshot {
     /// Ranks what is expensive, and names problems.
     pub fn advice(&self) -> Advice {
+        let (live, at_peak) = self.sampled_bytes();
         Advice {
             findings: findings::find(&self.heap),
-            by_bytes: self.views(self.byte_measure()),
+            by_bytes: self.views(Measure::LiveBytes),
+            at_peak: (live < at_peak / 4 * 3).then(|| self.views(Measure::BytesAtPeak)),
             by_time: self.views(Measure::Nanoseconds),
         }
     }
 
+    /// The sums, now and at the peak, of the stacks if there are any, and else of the scopes.
+    fn sampled_bytes(&self) -> (usize, usize) {
+        let add = |(live, at_peak), usage: Usage| (live + usage.live, at_peak + usage.at_peak);
+        match &self.profile {
+            Some(profile) => profile.sites.iter().map(|site| site.usage).fold((0, 0), add),
+            None => self.scopes.iter().map(|scope| scope.usage).fold((0, 0), add),
+        }
+    }
+
+    /// What a report leads with: the peak, once nearly all of it has been freed, as at exit.
     pub(super) fn byte_measure(&self) -> Measure {
-        let sites = self.profile.iter().flat_map(|profile| &profile.sites).map(|site| site.usage);
-        let usages = sites.chain(self.scopes.iter().map(|scope| scope.usage));
-        let (live, at_peak) =
-            usages.fold((0, 0), |(live, peak), usage| (live + usage.live, peak + usage.at_peak));
-        if live < at_peak / 2 { Measure::BytesAtPeak } else { Measure::LiveBytes }
+        let (live, at_peak) = self.sampled_bytes();
+        if live < at_peak / 16 { Measure::BytesAtPeak } else { Measure::LiveBytes }
     }
 
     fn views(&self, measure: Measure) -> Views {

@@ -167,8 +167,11 @@ impl Profile {
     /// to the language's runtime, as when a closure is inlined into it, the innermost stands in.
     pub(super) fn own_frames(&self, site: &Site) -> Vec<usize> {
         let stack = site.stack.iter().copied();
-        let own = stack.clone().rev().filter(|&frame| !symbols::is_runtime(&self.frames[frame]));
-        let own: Vec<_> = own.collect();
+        // The `main` that calls Rust's runtime is the compiler's.
+        let is_start = |&frame: &usize| symbols::starts_rust(&self.frames[frame]);
+        let inside = stack.clone().take_while(|frame| !is_start(frame));
+        let mut own: Vec<_> = inside.filter(|&it| !symbols::is_runtime(&self.frames[it])).collect();
+        own.reverse();
         if own.is_empty() { stack.take(1).collect() } else { own }
     }
 }

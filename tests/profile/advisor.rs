@@ -37,7 +37,8 @@ fn three_views_rank_the_holders_now_and_after_the_peak() {
         let scan = (hold("scan", "Scan"), large_blocks(64 * MIB)).1;
         let limit = (hold("limit", "Limit"), blocks(16 * MIB, MIB)).1;
         let check = |measure| {
-            let views = Snapshot::take().advice().by_bytes;
+            let advice = Snapshot::take().advice();
+            let views = advice.at_peak.unwrap_or(advice.by_bytes);
             assert_eq!(views.measure, measure);
             assert_eq!(tenths(&ranked(views.operations)), [("Hash", 7), ("Sort", 2), ("Scan", 1)]);
             assert_eq!(tenths(&ranked(views.scopes)), [("join", 5), ("group", 2), ("sort", 1)]);

@@ -82,7 +82,7 @@ fn children_write_beside_the_report_and_never_over_it() {
         let mut late = Command::new("sh");
         late.args(["-c", "read _; exec \"$0\" --list"]).arg(env::current_exe().unwrap());
         std::mem::forget(late.stdin(process::Stdio::piped()).spawn().unwrap());
-        eprint!("process {}\n", process::id());
+        eprintln!("process {}", process::id());
     });
     let Some(parent) = stderr else { return };
     assert!(directory.read("heap.txt").contains(&parent));

@@ -13,6 +13,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 
 
 pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
     let advice = snapshot.advice();
+    let all_views = advice.in_order(snapshot.byte_measure());
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -33,16 +34,16 @@ pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
                     }
                 }
                 @if advice.findings.is_empty() { p.healthy { (tables::NO_FINDINGS) } }
-                .columns { (views(&advice.by_bytes)) (views(&advice.by_time)) }
+                .columns { @for each in &all_views { (views(each)) } }
                 @if let Some(hint) = tables::line_hint(snapshot) { p.quiet { (hint) } }
                 section { h2 { "Memory over time" } (charts::history(&snapshot.history)) }
                 section { h2 { "Memory maps" } (charts::maps(&snapshot.maps)) }
                 section {
                     h2 { "Flame graph" }
-                    @match (&advice.by_bytes.code, &snapshot.profile) {
+                    @match (&all_views[0].code, &snapshot.profile) {
                         (View::Missing(advice), _) => p.quiet { (advice) },
                         (_, profile) => @if let Some(profile) = profile {
-                            (charts::flame_graph(profile, advice.by_bytes.measure)?)
+                            (charts::flame_graph(profile, all_views[0].measure)?)
                         },
                     }
                 }

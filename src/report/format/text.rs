@@ -19,8 +19,7 @@ impl fmt::Display for Snapshot {
         if advice.findings.is_empty() {
             writeln!(out, "{}", tables::NO_FINDINGS)?;
         }
-        views(out, &advice.by_bytes)?;
-        views(out, &advice.by_time)?;
+        advice.in_order(self.byte_measure()).into_iter().try_for_each(|each| views(out, each))?;
         if let Some(hint) = tables::line_hint(self) {
             writeln!(out, "\n{hint}")?;
         }

@@ -15,7 +15,7 @@ use elf::abi::{PT_LOAD, STT_FUNC};
 use elf::endian::NativeEndian;
 use elf::note::Note;
 
-pub(super) use plumbing::{is_runtime, without_allocator};
+pub(super) use plumbing::{is_runtime, starts_rust, without_allocator};
 
 use crate::sys::{self, CodeMapping};
 

@@ -44,6 +44,10 @@ pub(in crate::report) fn is_runtime(frame: &Frame) -> bool {
         || frame.module.as_ref().is_some_and(|module| module.starts_with("libc.so"))
 }
 
+pub(in crate::report) fn starts_rust(frame: &Frame) -> bool {
+    frame.function.as_deref() == Some("std::rt::lang_start_internal")
+}
+
 /// A stack, innermost first, from the call into the allocator outwards.
 pub(in crate::report) fn without_allocator<'a, 'b>(stack: &'a [&'b Frame]) -> &'a [&'b Frame] {
     // The innermost frame is the stack walker's.
