@@ -1,8 +1,8 @@
 //! Memory for our own tables, straight from the kernel, so that they never call an allocator.
 
 use core::alloc::Layout;
-use core::ptr::NonNull;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
 
 use allocator_api2::alloc::{AllocError, Allocator};
 
@@ -23,16 +23,38 @@ fn mapped_size(layout: Layout) -> usize {
     layout.size().max(1).next_multiple_of(super::page_size())
 }
 
-// SAFETY: each block is a mapping of its own, valid until it is deallocated.
+fn map(size: usize) -> Option<NonNull<u8>> {
+    let start = super::map(0, size).ok()?;
+    // Adjacent tables merge into one mapping, where a huge page would fill in their gaps.
+    super::advise_huge(start.addr().get(), size, false);
+    Some(start)
+}
+
+/// Start-up needs a dozen tables, which share one pair of system calls. No page is cut twice.
+fn cut_from_first_mapping(size: usize) -> Option<NonNull<u8>> {
+    const SIZE: usize = 3 << 20;
+    static START: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
+    static CUT: AtomicUsize = AtomicUsize::new(0);
+    let cut = |offset: usize| offset.checked_add(size).filter(|&end| end <= SIZE);
+    let offset = CUT.fetch_update(Relaxed, Relaxed, cut).ok()?;
+    if START.load(Acquire).is_null() {
+        let start = map(SIZE)?.as_ptr();
+        if START.compare_exchange(ptr::null_mut(), start, Release, Relaxed).is_err() {
+            // SAFETY: another thread came first, and nobody has seen this mapping.
+            unsafe { super::unmap(start.addr(), SIZE) };
+        }
+    }
+    NonNull::new(START.load(Acquire).wrapping_add(offset))
+}
+
+// SAFETY: each block is a range of mapped pages of its own, valid until it is deallocated.
 unsafe impl Allocator for Pages {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         if layout.align() > super::page_size() {
             return Err(AllocError);
         }
         let size = mapped_size(layout);
-        let start = super::map(0, size).map_err(|_| AllocError)?;
-        // Adjacent tables merge into one mapping, where a huge page would fill in their gaps.
-        super::advise_huge(start.addr().get(), size, false);
+        let start = cut_from_first_mapping(size).or_else(|| map(size)).ok_or(AllocError)?;
         MAPPED.fetch_add(size, Relaxed);
         Ok(NonNull::slice_from_raw_parts(start, size))
     }
@@ -43,7 +65,7 @@ unsafe impl Allocator for Pages {
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
         MAPPED.fetch_sub(mapped_size(layout), Relaxed);
-        // SAFETY: the caller gives up this mapping, which `allocate` made.
+        // SAFETY: the caller gives up these pages, which `allocate` mapped.
         unsafe { super::unmap(start.addr().get(), mapped_size(layout)) }
     }
 }
