@@ -38,7 +38,8 @@ pub(crate) struct Depot {
     shelves: &'static [Padded<Lock<Shelf>>],
     /// A power of two.
     groups: usize,
-    offers: [Padded<Offers>; SizeClass::SMALL_COUNT],
+    /// Not inline, since a heap is built on whatever stack its first caller has.
+    offers: &'static [Padded<Offers>; SizeClass::SMALL_COUNT],
 }
 
 /// Sums over a depot's shelves, in bytes unless named otherwise.
@@ -61,7 +62,9 @@ impl Depot {
             Pages.allocate_zeroed(Layout::array::<Padded<Lock<Shelf>>>(count).ok()?).ok()?;
         // SAFETY: zeroes are an open lock around an empty shelf, and the memory is never freed.
         let shelves = unsafe { core::slice::from_raw_parts(memory.cast().as_ptr(), count) };
-        let offers = core::array::from_fn(|_| Padded(Offers::default()));
+        let layout = Layout::new::<[Padded<Offers>; SizeClass::SMALL_COUNT]>();
+        // SAFETY: zeroes offer nothing, and the memory is never freed.
+        let offers = unsafe { Pages.allocate_zeroed(layout).ok()?.cast().as_ref() };
         Some(Self { store, meta: Meta::new(), shelves, groups, offers })
     }
 
