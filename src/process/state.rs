@@ -272,7 +272,6 @@ impl ProcessState {
             ("visitors", sys::MAPS_PAGES, !circumstances.visitors.is_empty()),
             ("huge-pages", sys::MAPS_PAGES, huge_pages != HugePages::Never),
             ("timed-release", sys::MAPS_PAGES, release_after.is_some()),
-            ("sampling", true, profile != ProfileMode::Off),
             ("tracking", true, profile == ProfileMode::Track),
             ("report", true, report.is_some()),
             ("hwloc", cfg!(feature = "hwloc"), true),
