@@ -30,12 +30,6 @@ pub(crate) fn start(config: Config, is_system_allocator: bool) -> &'static Proce
     state
 }
 
-/// The process-wide state, once every node is decided.
-#[inline]
-pub(crate) fn started() -> Option<&'static ProcessState> {
-    STATE.get().filter(|state| state.is_decided())
-}
-
 impl ProcessState {
     /// The process-wide state. It has the settings of the global allocator if that is nodalloc, or
     /// else the defaults; in both cases the `NODALLOC_` variables win.

@@ -194,10 +194,6 @@ impl ProcessState {
         Context { node, topology: self.topology(), circumstances, named: false, policy }
     }
 
-    pub(super) fn is_decided(&self) -> bool {
-        self.decision.get().is_some()
-    }
-
     #[inline]
     pub(super) fn decision(&self) -> &Decision {
         self.decision.get_or_init(|| self.decide())
