@@ -66,31 +66,22 @@ impl Bin {
         }
     }
 
+    /// While allocations are watched, a block is taken only if `may_pass` says so.
+    ///
     /// # Safety
     /// The caller is the owner, or the bin has never been opened.
     #[inline(always)]
-    pub(super) unsafe fn pop(&self) -> Option<NonNull<u8>> {
-        // SAFETY: the caller's promise.
-        unsafe { self.pop_above(&self.gate) }
-    }
-
-    /// As [`Self::pop`], for a caller that has dealt with the watchers.
-    #[inline(always)]
-    pub(super) unsafe fn pop_watched(&self) -> Option<NonNull<u8>> {
-        // SAFETY: the caller's promise.
-        unsafe { self.pop_above(&self.floor) }
-    }
-
-    #[inline(always)]
-    unsafe fn pop_above(&self, bound: &AtomicUsize) -> Option<NonNull<u8>> {
+    pub(super) unsafe fn pop(&self, may_pass: impl FnOnce() -> bool) -> Option<NonNull<u8>> {
         let top = self.top.load(Relaxed);
         let slot = top.wrapping_sub(SLOT);
         self.top.store(slot, Release);
         sync::light_fence();
-        if top <= bound.load(Relaxed) {
+        if top <= self.gate.load(Relaxed) {
             core::hint::cold_path();
-            self.top.store(top, Release);
-            return None;
+            if top <= self.floor.load(Relaxed) || !may_pass() {
+                self.top.store(top, Release);
+                return None;
+            }
         }
         // SAFETY: the slot is between floor and top, so it holds a block; by rule 3 it is ours.
         Some(unsafe { (slot as *const NonNull<u8>).read() })

@@ -72,13 +72,16 @@ pub(super) fn abandon(cache: &'static Cache) {
     point(&cache.next_spare, first.replace(cache));
 }
 
-/// Starts or stops sending calls to the slow path for `watcher`. Bins reopen as they are used.
+/// Starts or stops sending calls to the slow path for `watcher`, and withdraws every allowance.
+/// Bins reopen as they are used.
 pub(crate) fn watch(watcher: Watcher, on: bool) {
     if Watchers::set(watcher, on) && on {
         fence(SeqCst);
         let watchers = Watchers::now();
         all().flat_map(|cache| &cache.bins).for_each(|bin| bin.divert(watchers));
     }
+    // An owner that is in the middle of a pop can keep the rest of its allowance.
+    all().for_each(|cache| cache.allowance.store(0, Relaxed));
 }
 
 /// # Safety

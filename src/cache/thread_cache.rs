@@ -43,6 +43,8 @@ pub(crate) struct Cache {
     pub(crate) heap: HeapId,
     /// Whether a placement made this the thread's current cache, rather than the thread's node.
     pub(crate) placed: AtomicBool,
+    /// While allocations are watched, the owner may take fewer bytes than this without being seen.
+    pub(crate) allowance: AtomicUsize,
     /// Counts the owner's slow paths.
     pub(crate) misses: AtomicU64,
     /// Blocks that owners on other nodes have freed into this cache.
@@ -69,6 +71,7 @@ impl Cache {
             window: AtomicUsize::new(NO_WINDOW),
             heap,
             placed: AtomicBool::new(false),
+            allowance: AtomicUsize::new(0),
             misses: AtomicU64::new(0),
             remote_frees: AtomicU64::new(0),
             sibling: AtomicPtr::new(ptr::null_mut()),
@@ -134,17 +137,22 @@ impl Own {
         self.0
     }
 
+    /// A block of `class`, for a request of `size` bytes.
     #[inline(always)]
-    pub(crate) fn pop(self, class: SizeClass) -> Option<NonNull<u8>> {
+    pub(crate) fn pop(self, class: SizeClass, size: usize) -> Option<NonNull<u8>> {
+        let is_allowed = || {
+            let allowance = self.allowance.load(Relaxed);
+            (size < allowance).then(|| self.allowance.store(allowance - size, Relaxed)).is_some()
+        };
         // SAFETY: we are the owner.
-        unsafe { self.bins[class.index()].pop() }
+        unsafe { self.bins[class.index()].pop(is_allowed) }
     }
 
     /// As [`Self::pop`], for a caller that has dealt with the watchers.
     #[inline(always)]
     pub(crate) fn pop_watched(self, class: SizeClass) -> Option<NonNull<u8>> {
         // SAFETY: we are the owner.
-        unsafe { self.bins[class.index()].pop_watched() }
+        unsafe { self.bins[class.index()].pop(|| true) }
     }
 
     /// Returns false if the block has to take the slow path.

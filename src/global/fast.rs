@@ -4,11 +4,11 @@
 use core::alloc::Layout;
 use core::ptr::{self, NonNull};
 
+use super::resize;
 use super::route::Target;
 use super::slow::{self, Request};
 use super::start::Caller;
-use super::{resize, watched};
-use crate::cache::{self, Own, SMALL_MAX, SizeClass, Watchers};
+use crate::cache::{self, Own, SMALL_MAX, SizeClass};
 use crate::heap::{self, Wish};
 
 /// A medium request also takes a cached block of one of so many larger classes. That keeps far fewer
@@ -17,19 +17,15 @@ const BORROWED_CLASSES: usize = 3;
 
 #[inline(always)]
 pub(super) fn pop_small(layout: Layout) -> Option<NonNull<u8>> {
-    cache::current().pop(SizeClass::small(layout)?)
+    cache::current().pop(SizeClass::small(layout)?, layout.size())
 }
 
-/// What else a cache can give without a slow path: a medium block, or any while calls are watched.
+/// What else a cache can give without a slow path: a medium block.
 #[inline(always)]
 pub(super) fn pop_other(cache: Own, layout: Layout) -> Option<NonNull<u8>> {
-    let class = SizeClass::of(layout)?;
-    match Watchers::now().any() {
-        true => watched::pop(cache, class, layout.size()),
-        false if class.is_small() => None,
-        false => (class.index()..=class.index() + BORROWED_CLASSES)
-            .find_map(|index| cache.pop(SizeClass::from_index(index)?)),
-    }
+    let class = SizeClass::of(layout).filter(|class| !class.is_small())?;
+    (class.index()..=class.index() + BORROWED_CLASSES)
+        .find_map(|index| cache.pop(SizeClass::from_index(index)?, layout.size()))
 }
 
 #[inline(always)]

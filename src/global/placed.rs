@@ -55,7 +55,7 @@ impl Placed {
                 }
             }
         }
-        match SizeClass::small(layout).and_then(|class| self.cache()?.pop(class)) {
+        match SizeClass::small(layout).and_then(|class| self.cache()?.pop(class, layout.size())) {
             // SAFETY: as above.
             Some(block) => Some(unsafe { fast::cleared_if(zeroed, block, layout) }),
             None => otherwise(self, layout, zeroed),

@@ -54,7 +54,8 @@ pub(super) unsafe fn without_copying(
         let wanted = route::heap_for(&mut thread, start::started()?, target, new.size())?;
         let is_home = wanted.id() == heap.id() || heap.key.role == Role::Sampled(wanted.id());
         (is_home || new.size() <= old.size()).then_some(())?;
-        let resized = watched::resize(heap, block as usize, (old.size(), new.size()), resize);
+        let resized =
+            watched::resize(&thread, heap, block as usize, (old.size(), new.size()), resize);
         reclaim::after_allocation(heap);
         resized
     })

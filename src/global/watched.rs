@@ -1,5 +1,5 @@
-//! Where the slow paths meet the profiler and the trace hooks. Everything here but [`pop`] runs
-//! behind the re-entry guard, outside the allocator's locks.
+//! Where the slow paths meet the profiler and the trace hooks. Everything here runs behind the
+//! re-entry guard, outside the allocator's locks.
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
@@ -10,7 +10,7 @@ use crate::cache::{Own, SMALL_MAX, SizeClass, Thread, Watcher, Watchers};
 use crate::config::ProfileMode;
 use crate::heap::{self, Heap, Key, Role, table};
 use crate::process::Config;
-use crate::profile::{self, ThreadBytes, history, samples, threads};
+use crate::profile::{self, Countdown, ThreadBytes, history, samples, threads};
 use crate::report::file;
 use crate::sys::{self, ForkPhase};
 use crate::trace::{self, Event, SlowPath};
@@ -24,15 +24,6 @@ pub(super) fn start(config: &Config) {
             profile::start();
         }
     });
-}
-
-/// Takes a block from `cache` while calls are watched, unless this one has to be seen.
-#[inline(always)]
-pub(super) fn pop(cache: Own, class: SizeClass, size: usize) -> Option<NonNull<u8>> {
-    if Watchers::now().has(Watcher::EveryCall) {
-        return None;
-    }
-    samples::unless_due(size, || cache.pop_watched(class))
 }
 
 #[inline(always)]
@@ -71,7 +62,7 @@ fn allocate_observed(
 ) -> Option<Block> {
     let size = layout.size();
     let path = if size > SMALL_MAX { SlowPath::Allocate } else { SlowPath::Refill };
-    let sampled = profile::is_sampling().then(|| samples::pick(size)).flatten().and_then(|pick| {
+    let sampled = Countdown::of(cache_of(thread, heap)).pick(size).and_then(|pick| {
         let key = Key { role: Role::Sampled(heap.id()), ..heap.key };
         Some((pick, table::heap_for(start::started()?, key)?))
     });
@@ -92,11 +83,14 @@ fn allocate_observed(
     Some(block)
 }
 
-/// What [`pop`] would have given. Once nobody watches, the slow path has to reopen the bin instead.
+fn cache_of(thread: &Thread, heap: &Heap) -> Option<Own> {
+    thread.cache()?.sibling_for(heap.id())
+}
+
+/// What the fast path would have given. Once nobody watches, the slow path has to reopen the bin.
 fn cached(thread: &Thread, heap: &Heap, layout: Layout) -> Option<Block> {
-    let cache = thread.cache().filter(|_| Watchers::now().any())?;
-    let start = cache.sibling_for(heap.id())?.pop_watched(SizeClass::of(layout)?)?;
-    Some(Block { start, fresh: 0..0 })
+    let cache = cache_of(thread, heap).filter(|_| Watchers::now().any())?;
+    Some(Block { start: cache.pop_watched(SizeClass::of(layout)?)?, fresh: 0..0 })
 }
 
 /// Surrounds a free's slow path. `is_outermost` is false for a free from behind the guard.
@@ -129,6 +123,7 @@ pub(super) fn free(
 /// Surrounds an attempt to take a block that is not small from one size to another without a copy.
 #[inline(always)]
 pub(super) fn resize(
+    thread: &Thread,
     heap: &Heap,
     block: usize,
     (old, new): (usize, usize),
@@ -138,13 +133,14 @@ pub(super) fn resize(
         return resize();
     }
     // A block that grows is a new allocation. If it is picked, it has to move to the twin heap;
-    // and whenever it moves, the allocation that follows must find the countdowns as they were.
-    let countdowns = samples::Countdowns::save();
-    let pick = (new > old && profile::is_sampling()).then(|| samples::pick(new)).flatten();
+    // and whenever it moves, the allocation that follows must find the countdown as it was.
+    let countdown = Countdown::of(thread.cache());
+    let mark = countdown.mark();
+    let pick = if new > old { countdown.pick(new) } else { None };
     let old_usable = usable_size(block, old);
     let may_stay = pick.is_none() || is_sampled(heap);
     let Some(start) = may_stay.then(|| timed(SlowPath::Resize, new, resize)).flatten() else {
-        countdowns.restore();
+        countdown.move_to(mark);
         return None;
     };
     if is_sampled(heap) && new > old {

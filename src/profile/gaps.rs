@@ -3,7 +3,7 @@
 //! Points lie along the stream, one `interval` apart on average. An item counts for one interval
 //! per point that falls inside it, which on average is its own amount. Gaps vary by half an interval
 //! either way: enough not to fall into step with a loop, and with a twelfth of the variance of
-//! exponential gaps. An item of an interval or more counts as itself, exactly.
+//! exponential gaps. An item as large as the longest gap counts as itself, exactly.
 
 /// What an item of `amount` counts for: often 0. `countdown` is the distance to the next point,
 /// or 0 at the start of the stream. `random` is uniform between 0 and 1.
@@ -13,12 +13,13 @@ pub(super) fn weigh(
     interval: usize,
     mut random: impl FnMut() -> f64,
 ) -> usize {
-    if amount >= interval {
+    let longest = interval + interval / 2;
+    if amount >= longest {
         return amount;
     }
-    let gap = |share: f64| ((interval as f64 * share) as usize).saturating_add(1);
+    let gap = |share: f64| ((interval as f64 * share).ceil() as usize).clamp(1, longest);
     // A countdown above the longest gap is left from a longer interval.
-    if *countdown == 0 || *countdown > gap(1.5) {
+    if *countdown == 0 || *countdown > longest {
         // A stream starts at a random place, and so more often inside a long gap. Without this,
         // short-lived threads would be counted too low.
         *countdown = gap((0.25 + 2.0 * random()).sqrt() * random());
@@ -61,7 +62,7 @@ mod tests {
     #[test]
     fn short_streams_add_up() {
         let mut rng = Rng::with_seed(2);
-        for size in [INTERVAL / 10, INTERVAL * 9 / 10] {
+        for size in [INTERVAL / 10, INTERVAL * 9 / 10, INTERVAL * 14 / 10] {
             let estimate = (0..50_000).map(|_| weigh(&mut 0, size, INTERVAL, || rng.f64())).sum();
             assert_near(estimate, size * 50_000);
         }
@@ -69,7 +70,7 @@ mod tests {
 
     #[test]
     fn large_items_are_exact() {
-        for size in [INTERVAL, INTERVAL + 1, usize::MAX] {
+        for size in [INTERVAL * 3 / 2, INTERVAL * 2 + 1, usize::MAX] {
             assert_eq!(weigh(&mut 7, size, INTERVAL, || 0.5), size);
         }
     }

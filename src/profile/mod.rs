@@ -20,6 +20,7 @@ mod entered;
 mod gaps;
 pub(crate) mod history;
 mod ledger;
+mod picking;
 pub(crate) mod samples;
 mod scope;
 pub(crate) mod threads;
@@ -31,6 +32,7 @@ pub use entered::Entered;
 pub use history::Point;
 pub(crate) use ledger::Line;
 pub use ledger::Usage;
+pub(crate) use picking::Countdown;
 pub(crate) use scope::Label;
 pub use scope::{Scope, scope};
 pub use threads::{ThreadBytes, ThreadUsage, thread_bytes, threads};
@@ -43,7 +45,6 @@ pub const DEFAULT_INTERVAL: usize = 1 << 20;
 
 /// Held while a switch changes and the caches are told, so that they hear the last word.
 static SWITCHES: Lock<()> = Lock::new(());
-static SCOPES_EXIST: AtomicBool = AtomicBool::new(false);
 static CALLS_TRACED: AtomicBool = AtomicBool::new(false);
 static LATEST_INTERVAL: AtomicUsize = AtomicUsize::new(0);
 
@@ -61,25 +62,25 @@ pub fn start() {
     start_with_interval(DEFAULT_INTERVAL);
 }
 
-/// Starts sampling a stack once in about `bytes` allocated. Blocks at least that large are all
-/// recorded, so 1 records every block. A stack that holds `n` bytes in smaller ones is off by at
-/// most `sqrt(n × bytes)`, as one standard deviation.
+/// Starts sampling a stack once in about `bytes` allocated. Blocks of one and a half times that
+/// are all recorded, so 1 records every block. A stack that holds `n` bytes in smaller ones is off
+/// by at most `sqrt(n × bytes)`, as one standard deviation.
 pub fn start_with_interval(bytes: usize) {
     let bytes = bytes.clamp(1, usize::MAX / 4);
     switch(|| {
         LATEST_INTERVAL.store(bytes, Relaxed);
-        samples::set_interval(Some(bytes));
+        picking::set_interval(Some(bytes));
     });
 }
 
 /// Stops sampling stacks. Blocks that were sampled stay in the profile until they are freed.
 pub fn stop() {
-    switch(|| samples::set_interval(None));
+    switch(|| picking::set_interval(None));
 }
 
 /// Whether stacks are being sampled.
 pub fn is_running() -> bool {
-    samples::interval().is_some()
+    picking::interval().is_some()
 }
 
 /// Turns exact counts per thread on or off. While they are on, every call leaves the fast path.
@@ -101,14 +102,14 @@ pub fn count_threads(on: bool) {
 fn watch_scopes() {
     static WATCHED: AtomicBool = AtomicBool::new(false);
     if !WATCHED.load(Acquire) {
-        switch(|| SCOPES_EXIST.store(true, Relaxed));
+        switch(picking::serve_scopes);
         WATCHED.store(true, Release);
     }
 }
 
 /// Whether stacks or scopes need samples.
 pub(crate) fn is_sampling() -> bool {
-    is_running() || SCOPES_EXIST.load(Relaxed)
+    picking::grain().is_some()
 }
 
 /// Says whether a trace collector wants single calls.

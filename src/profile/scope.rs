@@ -43,7 +43,7 @@ struct Shared {
 /// is entered, until each block is freed, by any thread. Clones share their figures.
 ///
 /// Blocks of 32 KiB and more count exactly. Smaller ones are sampled, so `n` bytes of them count
-/// as `n ± sqrt(n × 32 KiB)` (one standard deviation, at worst): 18% of 1 MiB, 2% of 100 MiB.
+/// as `n ± sqrt(n × 21 KiB)` (one standard deviation, at worst): 15% of 1 MiB, 1.5% of 100 MiB.
 ///
 /// ```
 /// # #[global_allocator]

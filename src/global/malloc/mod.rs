@@ -69,7 +69,7 @@ fn small_class(size: usize) -> Option<SizeClass> {
 #[inline(always)]
 fn pop(size: usize) -> Option<NonNull<u8>> {
     let class = small_class(size)?;
-    cache::current().pop(class)
+    cache::current().pop(class, size)
 }
 
 #[cold]

@@ -27,8 +27,11 @@ pub(super) fn summary(snapshot: &Snapshot) -> String {
     let memory = &snapshot.heap.total.memory;
     let [in_use, peak, resident, cached] =
         [memory.in_use, memory.peak_in_use, memory.resident, memory.cached].map(Bytes);
+    let interval = snapshot.profile.as_ref().map(|profile| Bytes(profile.interval));
+    let sampling = interval.map(|bytes| format!(" One stack is sampled per {bytes} allocated."));
     format!(
-        "{in_use} in use, {peak} at the peak. {resident} resident, of which {cached} is cached."
+        "{in_use} in use, {peak} at the peak. {resident} resident, of which {cached} is cached.{}",
+        sampling.unwrap_or_default()
     )
 }
 
