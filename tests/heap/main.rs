@@ -1,9 +1,11 @@
 //! The global allocator, as a program sees it.
 
+mod calls;
 mod channel;
 mod limits;
 mod model;
 mod release;
+mod soak;
 mod support;
 mod threads;
 
