@@ -43,6 +43,9 @@ pub mod report;
 
 mod global;
 
+#[cfg(nodalloc_loom)]
+pub mod model;
+
 pub use arena::{Arena, Lease, Shared, Within};
 pub use backend::{Backend, Block, Span, SpanState};
 pub use bfc::Bfc;

@@ -12,6 +12,8 @@ mod watch;
 
 pub(crate) use class::{EXTENT_ALIGN, MEDIUM_MAX, SMALL_MAX, SizeClass};
 pub(crate) use meta::{Meta, Slots};
+#[cfg(nodalloc_loom)]
+pub(crate) use roster::forget_spares;
 pub(crate) use roster::{all, watch};
 pub(crate) use sizing::budget_for_cpus;
 pub(crate) use steal::{cached_bytes, close_all, on_fork, steal_closed};

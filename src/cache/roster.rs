@@ -1,11 +1,12 @@
 //! Every cache of the process, and the spare ones that exited threads have left for new threads.
 
 use core::ptr;
-use core::sync::atomic::{AtomicPtr, Ordering::*, fence};
+use core::sync::atomic::Ordering::*;
 
 use super::meta::Meta;
 use super::thread_cache::{Cache, HeapId};
 use super::watch::{Watcher, Watchers};
+use crate::sys::sync::{AtomicPtr, fence};
 use crate::sys::{ForkPhase, Lock};
 
 static NEWEST: AtomicPtr<Cache> = AtomicPtr::new(ptr::null_mut());
@@ -70,6 +71,12 @@ pub(super) fn abandon(cache: &'static Cache) {
     point(&cache.sibling, None);
     let mut first = spares_of(cache.heap).lock();
     point(&cache.next_spare, first.replace(cache));
+}
+
+#[cfg(nodalloc_loom)]
+pub(crate) fn forget_spares() {
+    // SAFETY: no thread is running.
+    SPARES.iter().for_each(|spares| unsafe { spares.data_ptr().write(None) });
 }
 
 /// Starts or stops sending calls to the slow path for `watcher`, and withdraws every allowance.

@@ -3,12 +3,13 @@
 //! Closing a bin doubles as the test for idleness: one that is still closed a while later has not
 //! been used, and the fast paths counted nothing to tell us so.
 
-use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use core::sync::atomic::Ordering::SeqCst;
 
 use super::bin::Epoch;
 use super::class::SizeClass;
 use super::thread_cache::{Cache, HeapId, Ledger, Own};
 use super::{roster, thread};
+use crate::sys::sync::AtomicUsize;
 use crate::sys::{ForkPhase, Lock, sync};
 
 static FENCES: AtomicUsize = AtomicUsize::new(0);
@@ -25,7 +26,7 @@ fn visit<R>(cache: &Cache, look: impl FnOnce(&mut Ledger) -> R) -> Option<R> {
             return Some(look(&mut ledger));
         }
         drop(visitor);
-        std::thread::yield_now();
+        sync::yield_now();
     }
     None
 }

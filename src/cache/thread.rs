@@ -6,12 +6,12 @@
 //! guard, which sends a callback's allocations elsewhere.
 
 use core::ptr;
-use core::sync::atomic::{AtomicUsize, Ordering::*};
-use std::sync::OnceLock;
+use core::sync::atomic::Ordering::*;
 
 use super::meta::Meta;
 use super::roster::{self, follow, point};
 use super::thread_cache::{Cache, HeapId, Own};
+use crate::sys::sync::{AtomicUsize, OnceLock};
 use crate::sys::{ExitHook, thread_slot};
 
 static NEW: Cache = Cache::new(HeapId::NONE);

@@ -2,12 +2,13 @@
 
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 use super::bin::{Bin, Stack};
 use super::class::SizeClass;
 use super::meta::Meta;
 use super::sizing::{self, Budget};
+use crate::sys::sync::{AtomicPtr, AtomicUsize};
 use crate::sys::{Lock, WINDOW_SHIFT};
 
 /// A heap's number. Real heaps count from 1.

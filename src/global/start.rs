@@ -1,11 +1,11 @@
 //! Start-up, which happens in the first slow path, and forks.
 
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::OnceLock;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::watched;
 use crate::heap::{Account, PROCESS, table};
 use crate::process::{self, Config, ProcessState};
+use crate::sys::sync::{AtomicBool, OnceLock};
 use crate::sys::{self, ForkPhase};
 use crate::{cache, debug, reclaim, topology};
 

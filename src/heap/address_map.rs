@@ -6,12 +6,13 @@
 
 use core::alloc::Layout;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering::*};
+use core::sync::atomic::Ordering::*;
 
 use allocator_api2::alloc::Allocator;
 
 use crate::cache::{EXTENT_ALIGN, HeapId, SMALL_MAX, SizeClass};
 use crate::sys::Pages;
+use crate::sys::sync::{AtomicPtr, AtomicU32, AtomicUsize};
 
 const GRANULE_SHIFT: u32 = SMALL_MAX.ilog2();
 const LEAF_SHIFT: u32 = 32;

@@ -1,7 +1,7 @@
 //! All heaps of the process. Looking one up takes no lock.
 
 use core::ptr;
-use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
+use core::sync::atomic::Ordering::*;
 
 use allocator_api2::boxed::Box;
 
@@ -19,6 +19,7 @@ use crate::config::HugePages;
 use crate::debug::Name;
 use crate::process::ProcessState;
 use crate::source::Mapped;
+use crate::sys::sync::{AtomicPtr, AtomicUsize};
 use crate::sys::{self, ForkPhase, Lock, MemoryPolicy, Pages};
 use crate::topology::Topology;
 use crate::units::NodeId;

@@ -4,10 +4,11 @@
 //! Back ends return what addresses they like. When a second heap gets memory in a window, every
 //! cache forgets the window before any of that memory is handed out.
 
-use core::sync::atomic::{AtomicU16, Ordering::*};
+use core::sync::atomic::Ordering::*;
 
 use super::address_map::ADDRESS_BITS;
 use crate::cache::{self, HeapId, Own};
+use crate::sys::sync::AtomicU16;
 use crate::sys::{ForkPhase, Lock, WINDOW_SHIFT};
 
 const EMPTY: u16 = 0;

@@ -1,10 +1,9 @@
 //! The one state that belongs to the whole process.
 
-use std::sync::OnceLock;
-
 use super::{Config, ProcessState};
 use crate::debug::{self, Level};
 use crate::registry::Registry;
+use crate::sys::sync::OnceLock;
 
 static STATE: OnceLock<ProcessState> = OnceLock::new();
 

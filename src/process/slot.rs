@@ -2,12 +2,13 @@
 //! allocates cannot find one locked: racing threads each build, and the losers drop theirs.
 
 use core::ptr;
-use core::sync::atomic::{AtomicPtr, Ordering::*};
+use core::sync::atomic::Ordering::*;
 
 use allocator_api2::boxed::Box;
 
 use crate::registry::OwnedBackend;
 use crate::sys::Pages;
+use crate::sys::sync::AtomicPtr;
 
 /// Null, or a box that the slot owns and never replaces.
 #[derive(Default)]
@@ -33,7 +34,7 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let boxed = *self.0.get_mut();
+        let boxed = self.0.load(Relaxed);
         if !boxed.is_null() {
             // SAFETY: `fill` made the box, and no borrow of the slot is left.
             drop(unsafe { Box::from_raw_in(boxed, Pages) });

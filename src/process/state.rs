@@ -2,7 +2,6 @@
 //! when its node is first used.
 
 use core::fmt;
-use std::sync::OnceLock;
 
 use allocator_api2::vec::Vec;
 
@@ -16,6 +15,7 @@ use crate::config::{BackendChoice, HugePages, NumaMode, ProfileMode};
 use crate::debug::{self, Event, Name};
 use crate::registry::{Circumstances, Context, OwnedBackend, Registry};
 use crate::source::Visitor;
+use crate::sys::sync::OnceLock;
 use crate::sys::{self, MemoryPolicy, Pages};
 use crate::topology::{self, Topology};
 use crate::tracking::Tracking;

@@ -1,9 +1,10 @@
 //! What happens when a heap takes fresh pages: retained memory goes first, so that keeping it never
 //! raises the peak by much, and never brings the process near a limit.
 
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::heap::{Heap, PROCESS, table};
+use crate::sys::sync::AtomicBool;
 use crate::topology;
 
 const REVIEW_EVERY: usize = 1 << 20;

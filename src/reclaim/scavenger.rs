@@ -107,7 +107,7 @@ extern "C" fn scavenge() {
     let goes = |from, to| STATE.compare_exchange(from, to, SeqCst, SeqCst).is_ok();
     cache::guarded(|| {
         loop {
-            std::thread::sleep(Duration::from_millis(PERIOD.load(Relaxed)));
+            sync::sleep(Duration::from_millis(PERIOD.load(Relaxed)));
             let was_quiet = STATE.swap(QUIET, SeqCst) == QUIET;
             round(cache::current());
             if was_quiet && goes(QUIET, ASLEEP) {

@@ -2,7 +2,10 @@
 
 mod linux;
 mod lock;
+#[cfg(nodalloc_loom)]
+pub(crate) mod model;
 mod pages;
+#[cfg(not(nodalloc_loom))]
 #[cfg_attr(
     all(
         feature = "preload",
@@ -13,6 +16,7 @@ mod pages;
     path = "static_slot.rs"
 )]
 mod slot;
+#[cfg(not(nodalloc_loom))]
 pub(crate) mod sync;
 
 use core::fmt;
@@ -22,7 +26,17 @@ pub use lock::ForkPhase;
 #[cfg(feature = "count-locks")]
 pub use lock::lock_acquisitions;
 pub(crate) use lock::{Guard, Lock};
+#[cfg(nodalloc_loom)]
+pub(crate) use model::{
+    os::{
+        ExitHook, advise_huge, all_allowed_cpus, allowed_nodes, at_fork, bind, coarse_now,
+        current_cpu, discard, inherits_policy, map, now, read_fields, slot, spawn, thread_slot,
+        thread_token, trusted_environment, unmap,
+    },
+    sync,
+};
 pub(crate) use pages::Pages;
+#[cfg(not(nodalloc_loom))]
 pub(crate) use slot::thread_slot;
 
 /// Why the kernel refused a call.

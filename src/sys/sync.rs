@@ -1,6 +1,13 @@
-//! The primitives of code that loom checks: the real ones, or loom's under `cfg(nodalloc_loom)`.
+//! The primitives of code that loom checks. `model` stands in for them under `cfg(nodalloc_loom)`.
+//!
+//! Use these for whatever threads synchronise on. Mere counters stay with `core`'s atomics, since
+//! each stale value that a load could return multiplies the runs that loom has to make.
 
-pub(crate) use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering, fence};
+pub(crate) use core::sync::atomic::{
+    AtomicBool, AtomicPtr, AtomicU16, AtomicU32, AtomicUsize, Ordering, fence,
+};
+pub(crate) use std::sync::OnceLock;
+pub(crate) use std::thread::{sleep, yield_now};
 
 pub(crate) use super::linux::{futex_wait, futex_wake, heavy_fence};
 

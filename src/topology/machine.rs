@@ -8,13 +8,13 @@ use core::fmt;
 use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::Relaxed};
 use std::io;
 use std::path::Path;
-use std::sync::OnceLock;
 
 use allocator_api2::vec::Vec;
 
 use super::error::{NodeError, NodeProblem};
 use super::sysfs::{self, Sysfs};
 use crate::debug::{self, Event};
+use crate::sys::sync::OnceLock;
 use crate::sys::{self, Pages};
 use crate::units::{NodeId, NodeSet};
 

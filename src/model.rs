@@ -1,0 +1,24 @@
+//! What the tests in `tests/loom` need from inside the crate.
+
+use crate::heap::{Account, PROCESS};
+pub use crate::sys::model::{Handle, Machine, longest_timeout, rest, spawn_on, touch_pages};
+use crate::units::NodeId;
+use crate::{cache, sys};
+
+/// Runs `test` in every order that `machine` allows, each time as if in a new process.
+pub fn check(machine: Machine, test: fn()) {
+    sys::model::explore(machine, reset, test);
+}
+
+/// A new lock of the kind that the crate uses.
+pub fn lock<T>(value: T) -> lock_api::Mutex<impl lock_api::RawMutex, T> {
+    sys::Lock::new(value)
+}
+
+fn reset() {
+    cache::forget_spares();
+    for account in [&PROCESS, Account::of(NodeId::new(0)), Account::of(NodeId::new(1))] {
+        // SAFETY: an account is only atomics, which start as zero, and no thread is running.
+        unsafe { core::ptr::from_ref(account).cast_mut().write_bytes(0, 1) };
+    }
+}
