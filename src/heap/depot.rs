@@ -225,9 +225,8 @@ impl Depot {
                 while let Some(bytes) = sweep.pages.next() {
                     let start = NonNull::new((sweep.slab.start() + bytes.start) as *mut u8);
                     // SAFETY: these whole pages hold only free blocks, which nobody can take now.
-                    if start
-                        .is_some_and(|at| unsafe { self.store.backend.discard(at, bytes.len()) })
-                    {
+                    let discard = |at| unsafe { self.store.backend.discard(at, bytes.len()) };
+                    if start.is_some_and(discard) {
                         released +=
                             self.with_shelf(class, group, |it| it.note_released(&sweep, bytes));
                     }

@@ -2,9 +2,11 @@
 
 use core::alloc::Layout;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
+use core::sync::atomic::{AtomicUsize, Ordering::*};
 
 use allocator_api2::alloc::{AllocError, Allocator};
+
+use super::sync::{self, AtomicPtr};
 
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 
@@ -34,7 +36,7 @@ fn map(size: usize) -> Option<NonNull<u8>> {
 fn cut_from_first_mapping(size: usize) -> Option<NonNull<u8>> {
     const SIZE: usize = 3 << 20;
     static START: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
-    static CUT: AtomicUsize = AtomicUsize::new(0);
+    static CUT: sync::AtomicUsize = sync::AtomicUsize::new(0);
     let cut = |offset: usize| offset.checked_add(size).filter(|&end| end <= SIZE);
     let offset = CUT.fetch_update(Relaxed, Relaxed, cut).ok()?;
     if START.load(Acquire).is_null() {

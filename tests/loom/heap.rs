@@ -59,12 +59,12 @@ fn two_threads_allocate() {
 #[test]
 fn two_threads_make_the_first_call() {
     let machine = Machine { preemptions: 1, full_fences: true, ..crate::MACHINE };
-    model::check(Machine { atomics: 80, ..machine }, two_threads_allocate);
+    model::check(Machine { atomics: 112, ..machine }, two_threads_allocate);
 }
 
 #[test]
 fn two_threads_make_the_first_heap() {
-    model::check(Machine { preemptions: 1, atomics: 80, ..MACHINE }, || {
+    model::check(Machine { preemptions: 1, atomics: 112, ..MACHINE }, || {
         nodalloc::set_limit(None);
         two_threads_allocate();
     });
