@@ -2,6 +2,7 @@
 
 mod control;
 mod fast;
+mod hardened;
 mod heap_stats;
 #[cfg(any(feature = "preload", feature = "override-malloc"))]
 pub mod malloc;

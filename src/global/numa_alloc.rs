@@ -2,10 +2,11 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::fmt;
+use core::ptr::{self, NonNull};
 
-use super::fast;
 use super::route::Target;
 use super::start::Caller;
+use super::{fast, hardened};
 use crate::process::Config;
 
 /// The global allocator.
@@ -40,6 +41,20 @@ impl NumaAlloc {
     pub const fn with(config: Config) -> Self {
         Self(Caller { config, is_system_allocator: false })
     }
+
+    #[inline(always)]
+    fn obtain(&self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
+        NonNull::new(match zeroed {
+            true => fast::allocate_zeroed(layout, &self.0),
+            false => fast::allocate(layout, &self.0),
+        })
+    }
+
+    fn obtain_hardened(&self, layout: Layout, zeroed: bool) -> *mut u8 {
+        let block =
+            hardened::allocate(layout, zeroed, |layout, zeroed| self.obtain(layout, zeroed));
+        block.map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
 }
 
 impl Default for NumaAlloc {
@@ -58,18 +73,30 @@ impl fmt::Debug for NumaAlloc {
 unsafe impl GlobalAlloc for NumaAlloc {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if hardened::IS_ON {
+            return self.obtain_hardened(layout, false);
+        }
         fast::allocate(layout, &self.0)
     }
 
     #[inline(always)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        if hardened::IS_ON {
+            return self.obtain_hardened(layout, true);
+        }
         fast::allocate_zeroed(layout, &self.0)
     }
 
     #[inline(always)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
-        unsafe { fast::free(block, layout) }
+        unsafe {
+            if hardened::IS_ON {
+                hardened::free(block, Some(layout))
+            } else {
+                fast::free(block, layout)
+            }
+        }
     }
 
     #[inline]
@@ -77,6 +104,11 @@ unsafe impl GlobalAlloc for NumaAlloc {
         // SAFETY: the caller promises a live block, and a size that makes a layout.
         unsafe {
             let new = Layout::from_size_align_unchecked(size, old.align());
+            if hardened::IS_ON {
+                let obtain = |layout, zeroed| self.obtain(layout, zeroed);
+                let resized = hardened::reallocate(block, (old, new), obtain);
+                return resized.map_or(ptr::null_mut(), NonNull::as_ptr);
+            }
             fast::reallocate(block, (old, new), Target::Ambient, |new| fast::allocate(new, &self.0))
         }
     }

@@ -5,10 +5,10 @@ use core::fmt;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::fast;
 use super::route::Target;
 use super::slow::{self, Request};
 use super::start::Caller;
+use super::{fast, hardened};
 use crate::cache::{self, HeapId, Own, SizeClass};
 use crate::heap::{Heap, Wish, table};
 
@@ -40,6 +40,14 @@ impl Placed {
 
     #[inline(always)]
     fn obtain(self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
+        if hardened::IS_ON && layout.size() > 0 {
+            return hardened::allocate(layout, zeroed, |layout, zeroed| self.take(layout, zeroed));
+        }
+        self.take(layout, zeroed)
+    }
+
+    #[inline(always)]
+    fn take(self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
         #[inline(never)]
         fn otherwise(placed: Placed, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
             if layout.size() == 0 {
@@ -68,6 +76,9 @@ impl Placed {
     unsafe fn free(self, block: NonNull<u8>, layout: Layout) {
         // SAFETY: the caller's promise; an empty block is not a real one.
         unsafe {
+            if hardened::IS_ON && layout.size() > 0 {
+                return hardened::free(block.as_ptr(), Some(layout));
+            }
             let is_kept =
                 self.cache().is_some_and(|it| fast::push_small(it, block.as_ptr(), layout));
             if !is_kept && layout.size() > 0 {
@@ -83,6 +94,11 @@ impl Placed {
         if old.size() == 0 || new.size() == 0 {
             // SAFETY: the caller's promise; there is nothing to copy.
             return self.obtain(new, false).inspect(|_| unsafe { self.free(block, old) });
+        }
+        if hardened::IS_ON {
+            let take = |layout, zeroed| self.take(layout, zeroed);
+            // SAFETY: the caller's promise.
+            return unsafe { hardened::reallocate(block.as_ptr(), (old, new), take) };
         }
         let allocate = |new| self.obtain(new, false).map_or(ptr::null_mut(), NonNull::as_ptr);
         // SAFETY: the caller's promise, and neither size is zero.

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::watched;
+use super::{hardened, watched};
 use crate::heap::{Account, PROCESS, table};
 use crate::process::{self, Config, ProcessState};
 use crate::sys::sync::{AtomicBool, OnceLock};
@@ -68,6 +68,7 @@ fn start(caller: &Caller) -> &'static ProcessState {
         sys::prepare_heavy_fence();
         sys::at_fork(before_fork, in_parent, in_child);
         IS_ALL_OURS.store(!state.any_base(), Relaxed);
+        hardened::start(state);
         is_first = true;
         state
     });

@@ -10,6 +10,7 @@ use core::sync::atomic::Ordering::*;
 
 use allocator_api2::alloc::Allocator;
 
+use super::slab::{Shape, Slab};
 use crate::cache::{EXTENT_ALIGN, HeapId, SMALL_MAX, SizeClass};
 use crate::sys::Pages;
 use crate::sys::sync::{AtomicPtr, AtomicU32, AtomicUsize};
@@ -44,6 +45,15 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// Whether a block starts at `address`, for which [`find`] has given this entry.
+    #[inline]
+    pub(crate) fn starts_at(self, address: usize) -> bool {
+        let Some(class) = self.class.filter(|class| class.is_small()) else { return true };
+        // SAFETY: a slab is on the map.
+        Shape::of(class)
+            .has_block_at(address.wrapping_sub(unsafe { Slab::holding(address) }.start()))
+    }
+
     /// The block's whole size, with the alignment that its back end was asked for.
     pub(crate) fn layout(self) -> Layout {
         let (size, align) = match self.class {

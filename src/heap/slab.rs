@@ -60,6 +60,12 @@ impl Shape {
         unsafe { Layout::from_size_align_unchecked(self.size, SMALL_MAX) }
     }
 
+    #[inline]
+    pub(super) fn has_block_at(&self, offset: usize) -> bool {
+        let index = offset.wrapping_mul(self.reciprocal) >> 32;
+        index < self.blocks as usize && index * self.block_size == offset
+    }
+
     fn words(&self) -> usize {
         self.blocks.div_ceil(u64::BITS) as usize
     }

@@ -58,9 +58,12 @@ pub(crate) fn heap_for(state: &'static ProcessState, key: Key) -> Option<&'stati
     }
     find(&key).or_else(|| {
         let factory = state.factory_name(key.node);
+        // A hardened heap's free memory is zero, and users of the node's allocator wipe nothing.
+        let is_shared = !cfg!(feature = "hardened");
         if state.uses_base(key.node) {
             add_plain(key)
-        } else if key.role == Role::General && key.policy == state.own_policy(key.node) {
+        } else if is_shared && key.role == Role::General && key.policy == state.own_policy(key.node)
+        {
             let backend = state.backend(key.node)?;
             add(key, factory, || backend)
         } else {

@@ -15,6 +15,10 @@ const BFC: Factory = Factory::new("bfc", 300, build_bfc).accepting(ask_bfc);
 const POOL: Factory = Factory::new("pool", 200, build_pool).accepting(ask_pool);
 const BASE: Factory = Factory::system("base", 100).accepting(ask_base);
 
+pub(super) fn includes(factory: &Factory) -> bool {
+    [BFC, POOL, BASE].iter().any(|builtin| builtin.location() == factory.location())
+}
+
 fn build_bfc(context: &Context<'_>) -> Option<OwnedBackend> {
     let name = context.name_for("bfc");
     OwnedBackend::new(Bfc::builder().name(name).source(context.source()).build().ok()?)

@@ -5,7 +5,7 @@ use core::fmt;
 
 use allocator_api2::vec::Vec;
 
-use super::builtin::complain;
+use super::builtin::{self, complain};
 use super::choice::{self, Choice};
 use super::config::Config;
 use super::node_allocator::{Budget, LookupError, NodeAllocator};
@@ -153,6 +153,12 @@ impl ProcessState {
     /// Whether `node` is left to the system allocator.
     pub(crate) fn uses_base(&self, node: NodeId) -> bool {
         self.choice(node).is_some_and(|choice| choice.factory.is_system())
+    }
+
+    /// Whether no node has a user's back end.
+    pub(crate) fn uses_only_builtins(&self) -> bool {
+        let mut choices = self.decision().nodes.iter().filter_map(|node| node.choice.as_ref());
+        choices.all(|choice| builtin::includes(&choice.factory))
     }
 
     pub(crate) fn any_base(&self) -> bool {

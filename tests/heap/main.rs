@@ -2,6 +2,8 @@
 
 mod calls;
 mod channel;
+#[cfg(feature = "hardened")]
+mod hardened;
 mod limits;
 mod model;
 mod release;

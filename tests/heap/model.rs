@@ -90,6 +90,7 @@ fn any_alignment_survives_realloc() {
 }
 
 #[test]
+#[cfg_attr(feature = "hardened", ignore = "a hardened block moves when its room is used up")]
 fn a_large_block_grows_where_it_lies() {
     isolated(&[], || {
         let mut bytes = vec![1u8; 8 * MIB];

@@ -133,6 +133,7 @@ fn child_succeeds(seed: u64) -> bool {
 }
 
 #[test]
+#[cfg_attr(feature = "hardened", ignore = "seals make blocks larger")]
 fn statistics_count_live_blocks_exactly_across_threads() {
     single_threaded(&[], || {
         let make =

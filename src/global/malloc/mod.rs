@@ -1,6 +1,6 @@
 //! The C library's allocation functions by glibc's rules, over the same heap as the Rust ones.
 //!
-//! A block is freed by what the address map says of it. A size from the caller is never believed,
+//! A block is freed by what the address map says of it. A size from the caller is never relied on,
 //! since programs that pass a wrong one work on glibc.
 //!
 //! # Safety
@@ -22,7 +22,7 @@ pub use tuning::*;
 use super::route::Target;
 use super::slow::{self, Request};
 use super::start::{self, Caller};
-use super::{fast, resize};
+use super::{fast, hardened, resize};
 use crate::cache::{self, SMALL_MAX, SizeClass, Thread};
 use crate::heap::{self, Wish};
 use crate::process::Config;
@@ -68,7 +68,7 @@ fn small_class(size: usize) -> Option<SizeClass> {
 
 #[inline(always)]
 fn pop(size: usize) -> Option<NonNull<u8>> {
-    let class = small_class(size)?;
+    let class = small_class(size).filter(|_| !hardened::IS_ON)?;
     cache::current().pop(class, size)
 }
 
@@ -81,7 +81,10 @@ fn fail(error: c_int) -> *mut u8 {
 /// Any request. `align` is a power of two, and at least [`MIN_ALIGN`].
 #[inline(never)]
 extern "C" fn allocate(size: usize, align: usize, zeroed: bool) -> *mut u8 {
-    let block = layout_of(size, align).and_then(|layout| obtain(layout, zeroed));
+    let block = layout_of(size, align).and_then(|layout| match hardened::IS_ON {
+        true => hardened::allocate(layout, zeroed, obtain),
+        false => obtain(layout, zeroed),
+    });
     block.map_or_else(|| fail(c::ENOMEM), NonNull::as_ptr)
 }
 
@@ -124,6 +127,10 @@ pub unsafe fn free(block: *mut u8) {
             unsafe { slow::free(block, Layout::new::<()>()) };
         }
     }
+    if hardened::IS_ON && !block.is_null() {
+        // SAFETY: the caller's promise.
+        return unsafe { hardened::free(block, None) };
+    }
     let cache = cache::current();
     let class = heap::class_in(cache.heap, block.addr());
     // SAFETY: the map says whose block it is, and its class; the rest is the caller's promise.
@@ -135,9 +142,20 @@ pub unsafe fn free(block: *mut u8) {
 }
 
 #[inline(always)]
-pub unsafe fn free_sized(block: *mut u8, _size: usize) {
+pub unsafe fn free_sized(block: *mut u8, size: usize) {
     // SAFETY: the caller's promise.
-    unsafe { free(block) }
+    unsafe {
+        check_size(block, size);
+        free(block);
+    }
+}
+
+#[inline(always)]
+unsafe fn check_size(block: *mut u8, size: usize) {
+    if hardened::IS_ON && !block.is_null() {
+        // SAFETY: the caller's promise.
+        unsafe { hardened::size_of_block(block, Some(size.max(1))) };
+    }
 }
 
 /// The whole of a live block.
@@ -149,7 +167,12 @@ fn extent_of(block: *mut u8) -> Layout {
 }
 
 pub unsafe fn malloc_usable_size(block: *mut u8) -> usize {
-    if block.is_null() { 0 } else { extent_of(block).size() }
+    match block.is_null() {
+        true => 0,
+        // SAFETY: the caller's promise.
+        false if hardened::IS_ON => unsafe { hardened::size_of_block(block, None) },
+        false => extent_of(block).size(),
+    }
 }
 
 /// Whether a small block of `held` bytes serves for `size` without wasting most of itself.
@@ -163,7 +186,7 @@ pub unsafe fn realloc(block: *mut u8, size: usize) -> *mut u8 {
     let class = heap::class_in(cache::current().heap, block.addr());
     // SAFETY: the caller's promise.
     unsafe {
-        match class.filter(|class| class.is_small()).map(SizeClass::size) {
+        match class.filter(|class| class.is_small() && !hardened::IS_ON).map(SizeClass::size) {
             Some(held) if suits(held, size) => block,
             Some(held) if size > 0 => relocate(block, size, held),
             _ => realloc_otherwise(block, size),
@@ -182,6 +205,14 @@ unsafe extern "C" fn realloc_otherwise(block: *mut u8, size: usize) -> *mut u8 {
         return ptr::null_mut();
     }
     let Some(new) = layout_of(size, MIN_ALIGN) else { return fail(c::ENOMEM) };
+    if hardened::IS_ON {
+        // SAFETY: the caller's promise; the block was made with this layout or a stricter one.
+        let resized = unsafe {
+            let old = Layout::from_size_align_unchecked(malloc_usable_size(block), MIN_ALIGN);
+            hardened::reallocate(block, (old, new), obtain)
+        };
+        return resized.map_or_else(|| fail(c::ENOMEM), NonNull::as_ptr);
+    }
     let old = extent_of(block);
     // SAFETY: the caller's promise, and `old` is the block's layout.
     unsafe {

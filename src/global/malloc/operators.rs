@@ -6,7 +6,8 @@
 
 use core::ptr::NonNull;
 
-use super::{MIN_ALIGN, memalign, pop};
+use super::{MIN_ALIGN, check_size, memalign, pop};
+use crate::global::hardened;
 pub use crate::sys::c::operators;
 use crate::sys::{self, c};
 use crate::units::Bytes;
@@ -30,4 +31,14 @@ pub fn new_aligned(size: usize, align: usize) -> *mut u8 {
             None => sys::die(format_args!("new has no {}, and no C++ runtime", Bytes(size))),
         }
     }
+}
+
+/// The operators, for a `delete` that knows its size. That is checked if the block came from ours.
+#[inline(always)]
+pub unsafe fn sized(block: *mut u8, size: usize) -> &'static c::Operators {
+    if hardened::IS_ON && c::operators_are_ours() {
+        // SAFETY: the caller's promise.
+        unsafe { check_size(block, size) };
+    }
+    operators()
 }

@@ -55,15 +55,15 @@ macro_rules! __define_malloc {
 
                 ["_ZdlPv"] (block: Block) -> () = free(block);
                 ["_ZdaPv"] (block: Block) -> () = (operators().delete)(block);
-                ["_ZdlPvm"] (block: Block, _size: usize) -> () = (operators().delete)(block);
-                ["_ZdaPvm"] (block: Block, _size: usize) -> () = (operators().delete_array)(block);
+                ["_ZdlPvm"] (block: Block, size: usize) -> () = (sized(block, size).delete)(block);
+                ["_ZdaPvm"] (block: Block, size: usize) -> () = (sized(block, size).delete_array)(block);
                 ["_ZdlPvSt11align_val_t"] (block: Block, _align: usize) -> () = free(block);
                 ["_ZdaPvSt11align_val_t"] (block: Block, align: usize) -> () =
                     (operators().delete_aligned)(block, align);
-                ["_ZdlPvmSt11align_val_t"] (block: Block, _size: usize, align: usize) -> () =
-                    (operators().delete_aligned)(block, align);
-                ["_ZdaPvmSt11align_val_t"] (block: Block, _size: usize, align: usize) -> () =
-                    (operators().delete_aligned_array)(block, align);
+                ["_ZdlPvmSt11align_val_t"] (block: Block, size: usize, align: usize) -> () =
+                    (sized(block, size).delete_aligned)(block, align);
+                ["_ZdaPvmSt11align_val_t"] (block: Block, size: usize, align: usize) -> () =
+                    (sized(block, size).delete_aligned_array)(block, align);
             }
             $crate::__export! { "C-unwind"
                 ["_Znwm"] (size: usize) -> Block = new(size);

@@ -25,6 +25,8 @@ pub struct Operators {
     pub delete_array: unsafe extern "C" fn(*mut u8),
     pub delete_aligned: unsafe extern "C" fn(*mut u8, usize),
     pub delete_aligned_array: unsafe extern "C" fn(*mut u8, usize),
+    new_array: usize,
+    new_aligned_array: usize,
     get_new_handler: Option<NonNull<c_void>>,
     throw_bad_alloc: Option<NonNull<c_void>>,
 }
@@ -37,6 +39,23 @@ pub fn operators() -> &'static Operators {
     }
     // SAFETY: the loader fills the table in before any of our code runs.
     unsafe { &nodalloc_operators }
+}
+
+/// Whether the program has replaced none of [`operators`].
+pub(crate) fn operators_are_ours() -> bool {
+    unsafe extern "C" {
+        static __ehdr_start: u8;
+    }
+    let all = operators();
+    // Our code lies between our own ELF header and our data.
+    let ours = (&raw const __ehdr_start).addr()..core::ptr::from_ref(all).addr();
+    let new = [all.new as usize, all.new_aligned as usize];
+    let delete = [all.delete, all.delete_array].map(|it| it as usize);
+    let aligned = [all.delete_aligned, all.delete_aligned_array].map(|it| it as usize);
+    [new, [all.new_array, all.new_aligned_array], delete, aligned]
+        .as_flattened()
+        .iter()
+        .all(|address| ours.contains(address))
 }
 
 /// What to call when `new` finds no room: the program's handler, or a function that throws
@@ -105,6 +124,7 @@ macro_rules! __hook_into_libc {
                 "nodalloc_operators:",
                 ".quad _Znwm, _ZnwmSt11align_val_t",
                 ".quad _ZdlPv, _ZdaPv, _ZdlPvSt11align_val_t, _ZdaPvSt11align_val_t",
+                ".quad _Znam, _ZnamSt11align_val_t",
                 ".quad _ZSt15get_new_handlerv, _ZSt17__throw_bad_allocv",
                 ".popsection",
             );
