@@ -51,7 +51,7 @@ pub use backend::{Backend, Block, Span, SpanState};
 pub use bfc::Bfc;
 pub use config::{HugePages, Limit, NumaMode, ParseError, ProfileMode};
 pub use error::{AllocError, Cause, Misuse};
-pub use global::{HeapStats, NodeStats, NumaAlloc, Placed, Placement, PlacementError};
+pub use global::{NumaAlloc, Placed, Placement, PlacementError};
 pub use global::{memory_map, reset_peaks, set_limit, set_soft_limit, stats, trim};
 pub use inventory::{Bin, Inventory, Piece};
 pub use pool::Pool;
@@ -61,7 +61,7 @@ pub use reclaim::pressure;
 pub use registry::{Answer, Context, Factory, OwnedBackend, Registry, RegistryError, Visitors};
 pub use rounder::Rounder;
 pub use source::Source;
-pub use stats::Stats;
+pub use stats::{HeapStats, NodeStats, Stats};
 pub use sys::ForkPhase;
 #[cfg(feature = "count-locks")]
 pub use sys::lock_acquisitions;

@@ -2,7 +2,8 @@
 
 use core::fmt;
 
-use crate::units::Bytes;
+use crate::debug::Name;
+use crate::units::{Bytes, NodeId};
 
 /// What an allocator holds, and has held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,4 +90,43 @@ impl PoolCounts {
             max_idle_buffers: self.max_idle_buffers.saturating_add(other.max_idle_buffers),
         }
     }
+}
+
+/// The figures of one node, or of all together.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct NodeStats {
+    /// The node; `None` for the total, which also has the memory that is spread over nodes.
+    pub node: Option<NodeId>,
+    /// The factory chosen for the node; empty for the total.
+    pub backend: Name,
+    /// The memory. `cached` includes the threads' caches.
+    pub memory: Stats,
+    /// What limits count: the slabs and larger blocks that are handed out.
+    pub charged: usize,
+    /// The free bytes inside part-used slabs that are still resident.
+    pub slab_slack: usize,
+    /// Blocks that threads of other nodes have freed.
+    pub remote_frees: u64,
+    /// Blocks that have been freed and not reused by the same thread's cache.
+    pub frees: u64,
+    /// Slabs and larger blocks that were meant for the node and landed on another, as they do when
+    /// it is full. It is estimated from one page in every 2 MiB of growth, soon after its allocation.
+    pub spills: u64,
+    /// Hits and misses, where the back end is a pool.
+    pub pool: Option<PoolCounts>,
+}
+
+/// The result of [`stats`](crate::stats).
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct HeapStats {
+    /// All nodes together.
+    pub total: NodeStats,
+    /// Each node that has memory.
+    pub nodes: Vec<NodeStats>,
+    /// The soft limit.
+    pub soft_limit: Option<usize>,
 }

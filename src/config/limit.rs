@@ -41,6 +41,11 @@ fn bytes(text: &str) -> Option<usize> {
     (bytes < usize::MAX as f64).then_some(bytes as usize)
 }
 
+/// A size that is not zero.
+pub(crate) fn size(text: &str) -> Result<usize, ParseError> {
+    bytes(clean(text)).filter(|&bytes| bytes > 0).ok_or(ParseError("a size such as 64K or 2MiB"))
+}
+
 impl FromStr for Limit {
     type Err = ParseError;
 

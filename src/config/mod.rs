@@ -11,6 +11,7 @@ use core::str::FromStr;
 
 pub(crate) use backends::BackendChoice;
 pub use limit::Limit;
+pub(crate) use limit::size;
 pub use text::ParseError;
 pub(crate) use text::{clean, duration, keyword, optional, same_word, switch};
 

@@ -8,47 +8,8 @@ use crate::cache::{self, Upstream};
 use crate::debug::Name;
 use crate::heap::{Account, Heap, PROCESS, Role, table};
 use crate::reclaim;
-use crate::stats::{PoolCounts, Stats};
+use crate::stats::{HeapStats, NodeStats, PoolCounts, Stats};
 use crate::units::{NodeId, NodeSet};
-
-/// The figures of one node, or of all together.
-#[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
-#[non_exhaustive]
-pub struct NodeStats {
-    /// The node; `None` for the total, which also has the memory that is spread over nodes.
-    pub node: Option<NodeId>,
-    /// The factory chosen for the node; empty for the total.
-    pub backend: Name,
-    /// The memory. `cached` includes the threads' caches.
-    pub memory: Stats,
-    /// What limits count: the slabs and larger blocks that are handed out.
-    pub charged: usize,
-    /// The free bytes inside part-used slabs that are still resident.
-    pub slab_slack: usize,
-    /// Blocks that threads of other nodes have freed.
-    pub remote_frees: u64,
-    /// Blocks that have been freed and not reused by the same thread's cache.
-    pub frees: u64,
-    /// Slabs and larger blocks that were meant for the node and landed on another, as they do when
-    /// it is full. It is estimated from one page in every 2 MiB of growth, soon after its allocation.
-    pub spills: u64,
-    /// Hits and misses, where the back end is a pool.
-    pub pool: Option<PoolCounts>,
-}
-
-/// The result of [`stats`].
-#[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
-#[non_exhaustive]
-pub struct HeapStats {
-    /// All nodes together.
-    pub total: NodeStats,
-    /// Each node that has memory.
-    pub nodes: Vec<NodeStats>,
-    /// The soft limit.
-    pub soft_limit: Option<usize>,
-}
 
 impl NodeStats {
     fn new(node: Option<NodeId>, backend: Name, account: &Account) -> Self {

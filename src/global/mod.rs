@@ -12,11 +12,12 @@ mod placement;
 mod resize;
 mod route;
 mod slow;
+mod snapshot;
 mod start;
 mod watched;
 
 pub use control::{set_limit, set_soft_limit, trim};
-pub use heap_stats::{HeapStats, NodeStats, memory_map, reset_peaks, stats};
+pub use heap_stats::{memory_map, reset_peaks, stats};
 pub use numa_alloc::NumaAlloc;
 pub use placed::Placed;
 pub use placement::{Placement, PlacementError};

@@ -17,6 +17,7 @@ use crate::trace::{self, Event, SlowPath};
 
 /// Runs once, after start-up.
 pub(super) fn start(config: &Config) {
+    config.profile_interval.into_iter().for_each(profile::set_interval);
     sys::keeping_errno(|| {
         let path = config.report.map(|path| path.as_path());
         let reports = path.is_some_and(|path| file::arrange(path, config.report_every));

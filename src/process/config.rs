@@ -29,6 +29,7 @@ pub struct Config {
     pub(crate) release_after: Option<Duration>,
     pub(crate) numa: NumaMode,
     pub(crate) profile: ProfileMode,
+    pub(crate) profile_interval: Option<usize>,
     pub(crate) report: Option<ReportPath>,
     pub(crate) report_every: Option<Duration>,
     pub(crate) factories: &'static [Factory],
@@ -81,6 +82,7 @@ impl Config {
             release_after: Some(Duration::from_secs(1)),
             numa: NumaMode::Local,
             profile: ProfileMode::Off,
+            profile_interval: None,
             report: None,
             report_every: None,
             factories: &[],
@@ -140,6 +142,11 @@ impl Config {
     /// `NODALLOC_PROFILE`: what is recorded about allocations.
     pub const fn profile(self, profile: ProfileMode) -> Self {
         Self { profile, ..self }
+    }
+
+    /// `NODALLOC_PROFILE_INTERVAL`: the mean number of bytes allocated between two sampled stacks.
+    pub const fn profile_interval(self, bytes: usize) -> Self {
+        Self { profile_interval: Some(bytes), ..self }
     }
 
     /// `NODALLOC_REPORT`: a file written at exit. Its extension picks the format. Turns sampling on.

@@ -13,7 +13,7 @@ const PREFIX: &str = "NODALLOC_";
 
 type Setter = fn(&mut Config, &[u8]) -> Result<(), ParseError>;
 
-const VARIABLES: [(&str, Setter); 12] = [
+const VARIABLES: [(&str, Setter); 13] = [
     ("LOG", |c, value| config::log_level(text(value)).map(|level| c.log = level)),
     ("BACKEND", |c, value| {
         BackendChoice(text(value)).check()?;
@@ -27,6 +27,7 @@ const VARIABLES: [(&str, Setter); 12] = [
     ("RELEASE_AFTER", |c, value| optional(text(value), duration).map(|t| c.release_after = t)),
     ("NUMA", |c, value| text(value).parse().map(|mode| c.numa = mode)),
     ("PROFILE", |c, value| text(value).parse().map(|mode| c.profile = mode)),
+    ("PROFILE_INTERVAL", |c, value| config::size(text(value)).map(|n| *c = c.profile_interval(n))),
     ("REPORT", |c, value| report(value).map(|path| c.report = path)),
     ("REPORT_EVERY", |c, value| {
         optional(text(value), duration).map(|every| *c = c.report_every(every.unwrap_or_default()))

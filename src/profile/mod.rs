@@ -40,13 +40,15 @@ pub use threads::{ThreadBytes, ThreadUsage, thread_bytes, threads};
 use crate::cache::{self, Watcher};
 use crate::sys::{ForkPhase, Lock};
 
-/// The mean number of bytes allocated between two stacks, unless [`start_with_interval`] sets it.
-pub const DEFAULT_INTERVAL: usize = 1 << 20;
+/// The mean number of bytes allocated between two stacks, by default.
+pub const DEFAULT_INTERVAL: usize = 2 << 20;
 
 /// Held while a switch changes and the caches are told, so that they hear the last word.
 static SWITCHES: Lock<()> = Lock::new(());
 static CALLS_TRACED: AtomicBool = AtomicBool::new(false);
-static LATEST_INTERVAL: AtomicUsize = AtomicUsize::new(0);
+static HAS_RUN: AtomicBool = AtomicBool::new(false);
+/// That of the latest profile, and of the next.
+static INTERVAL: AtomicUsize = AtomicUsize::new(DEFAULT_INTERVAL);
 
 fn switch(change: impl FnOnce()) {
     cache::guarded(|| {
@@ -57,9 +59,10 @@ fn switch(change: impl FnOnce()) {
     });
 }
 
-/// Starts sampling stacks, as `NODALLOC_PROFILE=1` does. Older blocks are not in the profile.
+/// Starts sampling stacks, at the interval last used, or else at `NODALLOC_PROFILE_INTERVAL`.
+/// Older blocks are not in the profile.
 pub fn start() {
-    start_with_interval(DEFAULT_INTERVAL);
+    start_with_interval(INTERVAL.load(Relaxed));
 }
 
 /// Starts sampling a stack once in about `bytes` allocated. Blocks of one and a half times that
@@ -68,7 +71,8 @@ pub fn start() {
 pub fn start_with_interval(bytes: usize) {
     let bytes = bytes.clamp(1, usize::MAX / 4);
     switch(|| {
-        LATEST_INTERVAL.store(bytes, Relaxed);
+        set_interval(bytes);
+        HAS_RUN.store(true, Relaxed);
         picking::set_interval(Some(bytes));
     });
 }
@@ -123,9 +127,13 @@ pub(crate) fn traces_calls() -> bool {
     CALLS_TRACED.load(Relaxed)
 }
 
+pub(crate) fn set_interval(bytes: usize) {
+    INTERVAL.store(bytes, Relaxed);
+}
+
 /// The interval of the latest profile, if one was ever started.
 pub(crate) fn latest_interval() -> Option<usize> {
-    Some(LATEST_INTERVAL.load(Relaxed)).filter(|&bytes| bytes != 0)
+    HAS_RUN.load(Relaxed).then(|| INTERVAL.load(Relaxed))
 }
 
 pub(crate) fn sites() -> Vec<Line<samples::Site>> {

@@ -1,6 +1,5 @@
 //! The advisor: what is most expensive, by bytes and by time, in three views.
 
-use core::fmt;
 use std::collections::BTreeMap;
 
 use super::findings::{self, Finding};

@@ -4,9 +4,8 @@
 //! environment, where its children and the other copies in its process see it, even after it has
 //! exited. They, and forked children, write beside it, under names with their process id.
 
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use core::time::Duration;
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -16,7 +15,7 @@ use super::format::Renderer;
 use super::{Format, Snapshot};
 use crate::cache::guarded;
 use crate::debug::OneLine;
-use crate::sys::{self, ForkPhase, Lock};
+use crate::sys::{self, Lock};
 
 /// Holds `process id:image id:path`.
 const OWNER_VARIABLE: &str = "_NODALLOC_REPORT_OWNER";
@@ -127,7 +126,7 @@ fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
 
 impl Plan {
     fn write(&self, progress: &mut Progress) -> io::Result<()> {
-        let contents = (self.render)(&Snapshot::gather())?;
+        let contents = (self.render)(&Snapshot::take())?;
         if is_stream(&self.path) {
             return File::options().append(true).open(&self.path)?.write_all(&contents);
         }
@@ -214,4 +213,15 @@ pub(crate) unsafe fn after_fork_in_child() {
         }
     }
     NEEDS_THREAD.store(PLAN.get().is_some_and(|plan| plan.every.is_some()), Relaxed);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_copy_in_one_process_does_not_get_the_path() {
+        let owners = ["a.txt", "a.txt", "b.txt"].map(|path| claim(Path::new(path)));
+        assert_eq!(owners, [Some(std::process::id()), None, Some(std::process::id())]);
+    }
 }

@@ -39,12 +39,6 @@ pub fn write(out: impl Write, format: Format) -> io::Result<()> {
 }
 
 impl Snapshot {
-    /// The present state. The memory that this takes is not sampled and counts towards no limit,
-    /// so it works when the heap is full.
-    pub fn take() -> Self {
-        guarded(Self::gather)
-    }
-
     /// Writes this snapshot as a report. Its `Display` is the text report.
     ///
     /// # Errors

@@ -1,12 +1,12 @@
 //! Everything that a report says, as plain data.
 
 use core::time::Duration;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::symbols::{self, Frame, Module};
 use crate::backend::Span;
-use crate::profile::{self, Label, Point, ThreadUsage, Usage};
-use crate::{HeapStats, NodeId, debug, sys};
+use crate::profile::{self, Point, ThreadUsage, Usage};
+use crate::{HeapStats, NodeId, debug};
 
 /// The state of the global allocator at one moment.
 #[derive(Clone, Debug)]
@@ -104,13 +104,11 @@ pub struct Decision {
 }
 
 impl Snapshot {
-    pub(super) fn gather() -> Self {
-        // The figures come first, close together: symbols take long and use memory themselves.
-        let (heap, sites, scopes) = (crate::stats(), profile::sites(), profile::scopes());
+    /// Adds what the profiler and the debug channel know. The caller is behind the re-entry guard.
+    pub(crate) fn gather(heap: HeapStats, maps: Vec<NodeMap>) -> Self {
+        // The figures come first, close together: symbols take long.
+        let (sites, scopes) = (profile::sites(), profile::scopes());
         let history = profile::history::points();
-        let nodes = heap.nodes.iter().map(|node| node.node).chain([None]);
-        let maps = nodes.map(|node| NodeMap { node, spans: crate::memory_map(node) });
-        let maps = maps.filter(|map| !map.spans.is_empty()).collect();
 
         let scopes = scopes.into_iter().map(|line| ScopeUsage {
             path: line.key.as_ref().map_or("(other scopes)", |label| &label.path).to_owned(),

@@ -2,6 +2,7 @@
 
 use std::{fs, thread};
 
+use nodalloc::report::{Problem, Snapshot};
 use nodalloc::{Placement, PlacementError, ProcessState, Topology};
 
 use crate::guest::*;
@@ -66,6 +67,25 @@ guest_tests! {
             let lowest = table::measure("system", &std::alloc::System, &SIZES, [0, 1]);
             assert!(lowest[2..].iter().all(|&share| share < 50.0), "{lowest:?}");
         }));
+    }
+
+    fn the_advisor_names_frees_from_another_node() {
+        alone(&[], &[], || {
+            for (consumer, expected) in [(0, None), (1, Some(Problem::CrossNodeFrees))] {
+                let blocks = on(0, || (0..50_000).map(|_| written(64)).collect::<Vec<_>>());
+                on(consumer, || drop(blocks));
+                let findings = Snapshot::take().advice().findings;
+                assert_eq!(findings.first().map(|finding| finding.problem), expected);
+            }
+        });
+    }
+
+    fn sampled_blocks_are_local_too() {
+        alone(&[], &[], || {
+            nodalloc::profile::start_with_interval(1);
+            let blocks = on_each(&[0, 1], |_| [SIZES; 8].concat().into_iter().map(written).collect::<Vec<_>>());
+            blocks.iter().zip(0..).for_each(|(blocks, node)| Spread::of(blocks).assert_on(node));
+        });
     }
 
     fn each_node_can_have_its_own_back_end() {

@@ -28,7 +28,7 @@ fn tenths<'a>(ranking: impl IntoIterator<Item = &'a Ranked>) -> Vec<(&'a str, u3
 
 #[test]
 fn three_views_rank_the_holders_now_and_after_the_peak() {
-    isolated(&[("NODALLOC_PROFILE", "1")], || {
+    isolated(&[("NODALLOC_PROFILE", "1"), ("NODALLOC_PROFILE_INTERVAL", "256K")], || {
         let hold = |path, operation| scope(path).with_operation(operation).enter();
         let join = (hold("join", "Hash"), large_blocks(400 * MIB)).1;
         let group = (hold("group", "Hash"), medium_blocks(160 * MIB)).1;

@@ -40,11 +40,11 @@ pub fn large_blocks(total: usize) -> Vec<Vec<u8>> {
 #[test]
 fn a_known_heap_of_1_gib_is_measured_within_a_tenth() {
     isolated(&[("NODALLOC_PROFILE", "1")], || {
-        let heap = (small_blocks(256 * MIB), medium_blocks(512 * MIB), large_blocks(256 * MIB));
-        assert_near(live("small_blocks"), 256 * MIB + 6 * MIB);
-        assert_near(live("medium_blocks"), 512 * MIB);
+        let heap = (small_blocks(384 * MIB), medium_blocks(384 * MIB), large_blocks(256 * MIB));
+        assert_near(live("small_blocks"), 384 * MIB + 9 * MIB);
+        assert_near(live("medium_blocks"), 384 * MIB);
         assert_near(live("large_blocks"), 256 * MIB);
-        assert_near(through("small_blocks", |usage| usage.live_blocks), 256 << 10);
+        assert_near(through("small_blocks", |usage| usage.live_blocks), 384 << 10);
         thread::spawn(|| drop(heap)).join().unwrap();
         assert_eq!(live("_blocks"), 0);
         assert_near(through("_blocks", |usage| usage.at_peak), 1024 * MIB);
@@ -86,8 +86,9 @@ fn buffers_that_grow_and_shrink_count_at_their_present_size() {
 
 #[test]
 fn threads_that_each_allocate_less_than_one_interval_add_up() {
-    isolated(&[], || {
-        profile::start_with_interval(64 << 10);
+    isolated(&[("NODALLOC_PROFILE_INTERVAL", "64k")], || {
+        profile::start();
+        assert_eq!(Snapshot::take().profile.unwrap().interval, 64 << 10);
         let in_thread = |_| thread::spawn(|| small_blocks(32 << 10)).join().unwrap();
         let _kept: Vec<_> = (0..2500).map(in_thread).collect();
         assert_near(live("small_blocks"), 2500 * 32 * (1024 + size_of::<Vec<u8>>()));

@@ -55,6 +55,7 @@ fn times_are_read_as_typed() {
     }
     assert_eq!(set("RELEASE_AFTER", "0").release_after, Some(Duration::ZERO));
     assert_eq!(set("RELEASE_AFTER", "Never").release_after, None);
+    assert_eq!(set("PROFILE_INTERVAL", " 64 KiB").profile_interval, Some(64 << 10));
     assert_eq!(set("REPORT_EVERY", "250ms").report_every, Some(Duration::from_millis(250)));
     assert_eq!(set("REPORT_EVERY", "0").report_every, None);
     for form in ["soon", "-2s", "5 parsecs", "1m30", "s", "1e400"] {

@@ -1,6 +1,5 @@
 //! The sentences and tables that the text report and the page share.
 
-use core::cmp::Reverse;
 use core::time::Duration;
 
 use crate::report::{Measure, Snapshot};
