@@ -5,11 +5,12 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::class::SizeClass;
 
-const BIN_BYTES: usize = 512 << 10;
+const SMALL_BIN_BYTES: usize = 512 << 10;
+const MEDIUM_BIN_BYTES: usize = 1 << 20;
 const BIN_BLOCKS: usize = 2048;
 /// What every thread may have, whatever the others hold.
 const THREAD_ALLOWANCE: usize = 512 << 10;
-const THREAD_BYTES: usize = 8 << 20;
+const THREAD_BYTES: usize = 16 << 20;
 const SHARED_BASE: usize = 32 << 20;
 const SHARED_PER_CPU: usize = 1 << 20;
 
@@ -28,7 +29,8 @@ fn grain(class: SizeClass) -> usize {
 
 /// The capacity that a bin should have after a miss.
 pub(super) fn grown(class: SizeClass, capacity: usize) -> usize {
-    if capacity >= BIN_BLOCKS || capacity * class.size() >= BIN_BYTES {
+    let most_bytes = if class.is_small() { SMALL_BIN_BYTES } else { MEDIUM_BIN_BYTES };
+    if capacity >= BIN_BLOCKS || capacity * class.size() >= most_bytes {
         return capacity;
     }
     (capacity + capacity / 4 + grain(class)).min(BIN_BLOCKS)

@@ -12,13 +12,13 @@ use super::meta::Meta;
 use super::roster::{self, follow, point};
 use super::thread_cache::{Cache, HeapId, Own};
 use crate::sys::sync::{AtomicUsize, OnceLock};
-use crate::sys::{ExitHook, thread_slot};
+use crate::sys::{ExitHook, hot_slot};
 
 static NEW: Cache = Cache::new(HeapId::NONE);
 static INSIDE: Cache = Cache::new(HeapId::NONE);
 static EXITED: Cache = Cache::new(HeapId::NONE);
 
-thread_slot!(Current = NEW);
+hot_slot!(Current = NEW);
 
 struct Exits {
     hook: Option<ExitHook>,
@@ -50,10 +50,16 @@ pub(super) fn forget_other_threads() {
     THREADS_ALIVE.store(survivors, Relaxed);
 }
 
+/// The cache for a fast path. Across a Rust `dylib`'s border that is always a placeholder.
 #[inline(always)]
 pub(crate) fn current() -> Own {
+    own(Current::peek())
+}
+
+#[inline(always)]
+fn own(word: usize) -> Own {
     // SAFETY: the slot holds a placeholder or a cache that this thread owns until it exits.
-    unsafe { Own::new(&*(Current::get() as *const Cache)) }
+    unsafe { Own::new(&*(word as *const Cache)) }
 }
 
 #[inline(always)]
@@ -96,7 +102,7 @@ impl Thread {
     /// Returns `None` if this call comes from inside a slow path.
     #[inline]
     pub(crate) fn enter() -> Option<Self> {
-        let current = current();
+        let current = own(Current::get());
         (!ptr::eq(current.get(), &INSIDE)).then(|| {
             set_current(&INSIDE);
             Self { current }

@@ -20,11 +20,13 @@ pub(super) fn pop_small(layout: Layout) -> Option<NonNull<u8>> {
     cache::current().pop(SizeClass::small(layout)?, layout.size())
 }
 
-/// What else a cache can give without a slow path: a medium block.
+/// What else a cache can give without a slow path: a medium block, or a small one for a caller that
+/// could not see the cache.
 #[inline(always)]
 pub(super) fn pop_other(cache: Own, layout: Layout) -> Option<NonNull<u8>> {
-    let class = SizeClass::of(layout).filter(|class| !class.is_small())?;
-    (class.index()..=class.index() + BORROWED_CLASSES)
+    let class = SizeClass::of(layout)?;
+    let borrowed = if class.is_small() { 0 } else { BORROWED_CLASSES };
+    (class.index()..class.index() + borrowed + 1)
         .find_map(|index| cache.pop(SizeClass::from_index(index)?, layout.size()))
 }
 

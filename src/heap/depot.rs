@@ -18,6 +18,7 @@ use crate::cache::{Meta, SizeClass};
 use crate::sys::{self, ForkPhase, Lock, Pages};
 
 const MOST_GROUPS: usize = u32::BITS as usize;
+const SORTED_AT_ONCE: usize = 128;
 const STASH_BYTES: usize = 256 << 10;
 const STASH_BLOCKS: usize = 8192;
 
@@ -159,16 +160,33 @@ impl Depot {
 
     /// # Safety
     /// As [`Self::put`].
-    pub(crate) unsafe fn put_in_slabs(&self, class: SizeClass, mut blocks: &[usize], idle: bool) {
+    pub(crate) unsafe fn put_in_slabs(&self, class: SizeClass, blocks: &[usize], idle: bool) {
         let (shape, mut emptied) = (Shape::of(class), Emptied::default());
-        while let Some(&first) = blocks.first() {
-            // SAFETY: the block is out until we put it.
-            let group = unsafe { Slab::holding(first) }.group();
+        // SAFETY: a block is out until we put it.
+        let group_of = |block: usize| unsafe { Slab::holding(block) }.group();
+        // Frees the first blocks, as far as they are of one group, and returns how many are left.
+        let mut put_run = |blocks: &[usize]| {
+            let Some(group) = blocks.first().copied().map(group_of) else { return 0 };
             // SAFETY: the caller's promise.
-            let put = |shelf: &mut Shelf| unsafe {
-                shelf.put((shape, group), blocks, idle, &mut emptied)
-            };
-            blocks = self.with_shelf(class, group, put);
+            self.with_shelf(class, group, |shelf| unsafe {
+                shelf.put((shape, group), blocks, idle, &mut emptied).len()
+            })
+        };
+        // Blocks of several groups are sorted, so that they do not take a lock each.
+        let mixed = &blocks[blocks.len() - put_run(blocks)..];
+        for chunk in mixed.chunks(SORTED_AT_ONCE) {
+            let (mut groups, mut run) = ([0; SORTED_AT_ONCE], [0; SORTED_AT_ONCE]);
+            groups.iter_mut().zip(chunk).for_each(|(group, &block)| *group = 1 << group_of(block));
+            let mut left = groups.iter().fold(0u32, |all, group| all | group);
+            while left != 0 {
+                let (wanted, mut len) = (1 << left.trailing_zeros(), 0);
+                for (&group, &block) in groups.iter().zip(chunk) {
+                    run[len % SORTED_AT_ONCE] = block;
+                    len += usize::from(group == wanted);
+                }
+                put_run(&run[..len]);
+                left &= !wanted;
+            }
         }
         self.give_back(shape, emptied, idle);
     }

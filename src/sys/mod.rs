@@ -1,5 +1,6 @@
 //! Everything that depends on the operating system. Nothing here allocates or unwinds.
 
+mod hot_slot;
 mod linux;
 mod lock;
 #[cfg(nodalloc_loom)]
@@ -21,6 +22,7 @@ pub(crate) mod sync;
 
 use core::fmt;
 
+pub(crate) use hot_slot::hot_slot;
 pub(crate) use linux::*;
 pub use lock::ForkPhase;
 #[cfg(feature = "count-locks")]

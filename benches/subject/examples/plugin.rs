@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use subject as _;
+subject::global_allocator!();
 
 /// Runs a row and returns whether there is one of that name.
 ///

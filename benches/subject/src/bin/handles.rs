@@ -7,6 +7,8 @@ use allocator_api2::alloc::Global;
 use nodalloc::{NodeId, Placed, Placement};
 use rows::{Row, small};
 
+subject::global_allocator!();
+
 static HANDLE: LazyLock<Option<Placed>> = LazyLock::new(|| {
     let node = NodeId::new(0);
     let placement = match std::env::var("PLACEMENT").ok()?.as_str() {
