@@ -39,7 +39,9 @@ pub struct Entered(NonNull<Entry>);
 
 impl Entered {
     pub(super) fn new(scope: Scope) -> Self {
-        let entry = Box::new(Entry { scope, below: top(), left: Cell::new(false) });
+        // Allocating can run a collector, which can leave scopes. So the top is read afterwards.
+        let entry = Box::new_uninit();
+        let entry = Box::write(entry, Entry { scope, below: top(), left: Cell::new(false) });
         let entry = NonNull::from(Box::leak(entry));
         Top::set(entry.as_ptr().expose_provenance());
         Self(entry)

@@ -195,3 +195,34 @@ fn tracing_gets_the_debug_channel_although_its_subscriber_allocates_under_a_lock
         assert!(count("INFO", "chose bfc") > 0);
     });
 }
+
+#[test]
+fn a_collector_may_leave_a_scope_while_another_is_being_entered() {
+    use std::cell::Cell;
+
+    use nodalloc::profile::Entered;
+
+    thread_local!(static OUTER: Cell<Option<Entered>> = const { Cell::new(None) });
+    struct Leaver;
+    impl Collector for Leaver {
+        fn is_enabled(&self, is_expensive: bool) -> bool {
+            !is_expensive
+        }
+        fn record(&self, _: &Event) {
+            drop(OUTER.try_with(Cell::take));
+        }
+    }
+    isolated(&[], || {
+        let (outer, inner) = (nodalloc::scope("outer"), nodalloc::scope("inner"));
+        OUTER.set(None);
+        trace::add_collector(&Leaver).unwrap();
+        OUTER.set(Some(outer.enter()));
+        let entered = inner.enter();
+        // This takes the memory of the outer entry, which nothing may follow any more.
+        nodalloc::trim();
+        let reused: Vec<_> = (0..1000).map(|_| black_box(Box::new([0usize; 3]))).collect();
+        drop(entered);
+        assert!(nodalloc::Scope::current().is_none());
+        drop(reused);
+    });
+}
