@@ -16,6 +16,22 @@ pub struct Block {
     pub fresh: Range<usize>,
 }
 
+impl Block {
+    /// Zeroes those of `bytes` that are not fresh. A user's `fresh` may lie past them.
+    ///
+    /// # Safety
+    /// `bytes` are offsets inside the block, which is the caller's.
+    #[inline]
+    pub(crate) unsafe fn clear(&self, bytes: Range<usize>) {
+        let below = bytes.start..self.fresh.start.min(bytes.end);
+        let above = self.fresh.end.max(bytes.start)..bytes.end;
+        for dirty in [below, above].into_iter().filter(|dirty| !dirty.is_empty()) {
+            // SAFETY: the caller's promise.
+            unsafe { self.start.add(dirty.start).write_bytes(0, dirty.len()) };
+        }
+    }
+}
+
 /// A run of addresses in a memory map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
@@ -115,8 +131,26 @@ pub unsafe trait Backend: Send + Sync {
     }
 
     /// Takes or releases every lock that the other methods need, so that a forked child can use them.
+    /// Unlike them it must not allocate: other locks of the allocator are held.
     ///
     /// # Safety
     /// A call for `Parent` or `Child` follows this thread's call for `Before`.
     unsafe fn on_fork(&self, _phase: ForkPhase) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clearing_stays_inside_the_bytes_wherever_the_fresh_ones_lie() {
+        for (from, to) in (0..8).flat_map(|from| (0..8).map(move |to| (from, to))) {
+            let mut bytes = [1u8; 8];
+            let block = Block { start: NonNull::from(&mut bytes).cast(), fresh: from..to };
+            // SAFETY: the range is inside the array.
+            unsafe { block.clear(2..5) };
+            let is_dirty = |at| (2..5).contains(&at) && !block.fresh.contains(&at);
+            assert_eq!(bytes, core::array::from_fn(|at| u8::from(!is_dirty(at))), "{block:?}");
+        }
+    }
 }

@@ -23,16 +23,12 @@ pub(crate) trait Serve: Backend {
         if layout.size() == 0 {
             return Some(NonNull::slice_from_raw_parts(layout.dangling_ptr(), 0));
         }
-        let Block { start, fresh } = self.serve(layout)?;
+        let block = self.serve(layout)?;
         if zero_from < layout.size() {
-            for dirty in [zero_from..fresh.start, fresh.end.max(zero_from)..layout.size()] {
-                if !dirty.is_empty() {
-                    // SAFETY: the range is inside the new block.
-                    unsafe { start.add(dirty.start).write_bytes(0, dirty.len()) };
-                }
-            }
+            // SAFETY: the range is inside the new block.
+            unsafe { block.clear(zero_from..layout.size()) };
         }
-        Some(NonNull::slice_from_raw_parts(start, layout.size()))
+        Some(NonNull::slice_from_raw_parts(block.start, layout.size()))
     }
 
     /// # Safety

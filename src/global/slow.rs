@@ -32,7 +32,7 @@ pub(super) struct Request {
 #[inline(never)]
 pub(super) fn allocate(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
     let Request { layout, wish, target } = request;
-    let Block { start, fresh } = sys::abort_on_panic(|| {
+    let block = sys::abort_on_panic(|| {
         let Some(mut thread) = Thread::enter() else {
             return table::internal()?.allocate(layout, wish);
         };
@@ -46,14 +46,10 @@ pub(super) fn allocate(request: Request, caller: &Caller) -> Option<NonNull<u8>>
         })
     })?;
     if wish == Wish::Zeroed {
-        let fresh_end = fresh.end.min(layout.size());
-        // SAFETY: both ranges are inside the block, which is ours.
-        unsafe {
-            start.write_bytes(0, fresh.start.min(fresh_end));
-            start.add(fresh_end).write_bytes(0, layout.size() - fresh_end);
-        }
+        // SAFETY: the block is ours, and this long.
+        unsafe { block.clear(0..layout.size()) };
     }
-    Some(start)
+    Some(block.start)
 }
 
 #[inline]
