@@ -15,6 +15,11 @@ pub fn lock<T>(value: T) -> lock_api::Mutex<impl lock_api::RawMutex, T> {
     sys::Lock::new(value)
 }
 
+/// A new lock of the kind that arenas use, which favours the first thread to take it.
+pub fn biased_lock<T>(value: T) -> lock_api::Mutex<impl lock_api::RawMutex, T> {
+    sys::biased::lock::<0, T>(value)
+}
+
 fn reset() {
     cache::forget_spares();
     for account in [&PROCESS, Account::of(NodeId::new(0)), Account::of(NodeId::new(1))] {

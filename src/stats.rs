@@ -130,3 +130,36 @@ pub struct HeapStats {
     /// The soft limit.
     pub soft_limit: Option<usize>,
 }
+
+/// The highest figures since they were last reset.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Peaks {
+    in_use: usize,
+    block: usize,
+    reserved: usize,
+}
+
+impl Peaks {
+    pub(crate) fn starting_at(now: Stats) -> Self {
+        Self { in_use: now.in_use, block: 0, reserved: now.reserved }
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_block(&mut self, block: usize, in_use: usize) {
+        if block > self.block || in_use > self.in_use {
+            core::hint::cold_path();
+            (self.block, self.in_use) = (self.block.max(block), self.in_use.max(in_use));
+        }
+    }
+
+    pub(crate) fn note_reserved(&mut self, reserved: usize) {
+        self.reserved = self.reserved.max(reserved);
+    }
+
+    /// Statistics with these peaks, and nothing else.
+    pub(crate) fn stats(&self) -> Stats {
+        let Self { in_use: peak_in_use, block: largest_allocation, reserved: peak_reserved } =
+            *self;
+        Stats { peak_in_use, largest_allocation, peak_reserved, ..Stats::default() }
+    }
+}

@@ -34,8 +34,7 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Bfc<S, R> {
             return self.supply(layout);
         };
         state.register(id, layout.size(), rounded);
-        self.note_growth(&mut state);
-        drop(state);
+        self.note_growth(state);
         self.supplier.block(grant, layout.size())
     }
 

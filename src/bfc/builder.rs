@@ -11,7 +11,7 @@ use crate::rounder::{MultipleOf, Rounder};
 use crate::source::{Mapped, Source};
 use crate::stats::Stats;
 use crate::supplier::Supplier;
-use crate::sys::Lock;
+use crate::sys::biased;
 use crate::sys::sync::AtomicU32;
 
 /// Builds a [`Bfc`]. By default it grows without a limit, over [`Mapped`], in multiples of 256 bytes.
@@ -111,7 +111,7 @@ impl<S: Source, R: Rounder> BfcBuilder<S, R> {
 
         let mut supplier = Supplier::new(name, limit, self.source, self.rounder);
         let contiguous = !fixed && supplier.can.merges && supplier.source.plan(limit);
-        let state = Lock::new(State::new().ok_or_else(|| fail(Cause::Metadata))?);
+        let state = biased::lock(State::new().ok_or_else(|| fail(Cause::Metadata))?);
         let arena =
             Bfc { state, changes: AtomicU32::new(0), supplier, fixed, contiguous, retry, hooks };
         if first > 0 {

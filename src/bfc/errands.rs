@@ -9,8 +9,9 @@ use super::Bfc;
 use super::state::State;
 use crate::rounder::Rounder;
 use crate::source::Source;
+use crate::sys;
+use crate::sys::biased::Guard;
 use crate::sys::sync::{self, Ordering::Relaxed};
-use crate::sys::{self, Guard};
 
 /// The threads on one kind of errand.
 #[derive(Default)]

@@ -8,7 +8,8 @@ use crate::error::Cause;
 use crate::rounder::Rounder;
 use crate::source::{Refusal, Source};
 use crate::supplier::{Acquired, Grant};
-use crate::sys::{self, Guard, HUGE_PAGE};
+use crate::sys::biased::Guard;
+use crate::sys::{self, HUGE_PAGE};
 
 /// An arena doubles, by no more than this at a time.
 const LARGEST_STEP: usize = 64 << 20;
@@ -16,6 +17,8 @@ const LARGEST_STEP: usize = 64 << 20;
 const COURTESY: Duration = Duration::from_millis(250);
 /// How long it waits for other threads' errands before it fails. Only a deadlock takes this long.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+const NO_ADDRESSES: Refusal = Refusal::new("there are not that many addresses");
 
 /// A way to grow.
 #[derive(Clone, Copy)]
@@ -41,13 +44,14 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
             return Err(Cause::TooLarge);
         }
         let began = sys::now();
-        let state = &mut self.state.lock();
+        let mut guard = self.state.lock();
         let mut failure = None;
         loop {
-            if let Some(grant) = state.take(requested, size, align) {
-                self.note_growth(state);
+            if let Some(grant) = guard.take(requested, size, align) {
+                self.note_growth(guard);
                 return Ok(grant);
             }
+            let state = &mut guard;
             // Growing drops the lock, so its failure counts only after another look at the chunks.
             let Some(cause) = failure.take() else {
                 if !(state.errands.mapping.others() && self.sleep(state, began + COURTESY)) {
@@ -84,6 +88,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
             outcome = self.try_sites(state, size, align);
         }
         match outcome {
+            Err(Cause::Limit) if self.supplier.limit.is_none() => Err(Cause::Refused(NO_ADDRESSES)),
             Err(Cause::Limit) if size <= self.supplier.ceiling() - state.chunks.used => {
                 Err(Cause::Fragmented)
             }

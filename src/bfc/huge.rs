@@ -9,7 +9,8 @@ use super::Bfc;
 use super::state::State;
 use crate::rounder::Rounder;
 use crate::source::Source;
-use crate::sys::{Guard, HUGE_PAGE};
+use crate::sys::HUGE_PAGE;
+use crate::sys::biased::Guard;
 
 /// Follows the resident size, and says when the advice changes.
 pub(super) struct Density {
@@ -46,11 +47,11 @@ impl Density {
 
 impl<S: Source, R: Rounder> Bfc<S, R> {
     /// Call after handing out fresh memory, and before its owner can touch it.
-    #[inline]
-    pub(super) fn note_growth(&self, state: &mut Guard<'_, State>) {
+    #[inline(never)]
+    pub(super) fn note_growth(&self, mut state: Guard<'_, State>) {
         let resident = state.resident();
         if state.density.grew_to(resident) {
-            self.advise_all(state);
+            self.advise_all(&mut state);
         }
     }
 

@@ -27,9 +27,9 @@ use crate::hooks::Hooks;
 use crate::inventory::{Inventory, Piece};
 use crate::rounder::{MultipleOf, Rounder};
 use crate::source::{Mapped, Source};
-use crate::stats::Stats;
+use crate::stats::{Peaks, Stats};
 use crate::supplier::{Grant, Supplier};
-use crate::sys::Lock;
+use crate::sys::biased::Lock;
 use crate::sys::sync::AtomicU32;
 
 /// A thread-safe arena that cuts each block from the smallest free chunk that fits, and merges
@@ -114,8 +114,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
     /// Starts the peaks and the largest allocation afresh.
     pub fn reset_peaks(&self) {
         let state = &mut *self.state.lock();
-        (state.peak_in_use, state.peak_reserved) = (state.chunks.used, state.chunks.capacity);
-        state.largest_allocation = 0;
+        state.peaks = Peaks::starting_at(state.stats(None));
     }
 
     /// What the arena holds, and has held.
@@ -131,7 +130,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         let all = chunks.upward(chunks.lowest());
         let used = all.filter(|(_, chunk)| chunk.kind == Kind::Used);
         let indexed = used.inspect(|&(id, chunk)| assert_eq!(state.block(chunk.address), Ok(id)));
-        assert_eq!(indexed.count(), state.index.len());
+        assert_eq!(indexed.count(), state.index.iter(&chunks.table).count());
         assert!(state.regions.is_sorted_by(|lower, upper| lower.end() <= upper.address));
         assert_eq!(state.regions.iter().map(|region| region.size).sum::<usize>(), chunks.capacity);
         assert!(chunks.capacity + state.errands.in_transit <= self.supplier.ceiling());
@@ -163,7 +162,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         let mut state = self.state.lock();
         let grant = state.take(requested, size, align)?;
         if !grant.fresh.is_empty() {
-            self.note_growth(&mut state);
+            self.note_growth(state);
         }
         Some(grant)
     }
@@ -171,11 +170,11 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
     /// On success, returns how many of the block's new bytes have no pages yet.
     fn resize_block(&self, address: usize, requested: usize) -> Result<Option<usize>, Misuse> {
         let Ok(size) = self.supplier.block_size(requested, 1) else { return Ok(None) };
-        let state = &mut self.state.lock();
+        let mut state = self.state.lock();
         let mut id = state.block(address)?;
         let reach = state.chunks.table[id].size + state.chunks.free_above(id);
         if size > reach {
-            if !self.extend(state, address + reach, size - reach) {
+            if !self.extend(&mut state, address + reach, size - reach) {
                 return Ok(None);
             }
             id = state.block(address)?;
@@ -187,7 +186,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         let fresh = fresh - state.chunks.fresh;
         state.chunks.table[id].requested = requested;
         state.note_use(size);
-        self.wake_sleepers(state);
+        self.wake_sleepers(&state);
         self.note_growth(state);
         Ok(Some(fresh))
     }

@@ -7,7 +7,8 @@ use super::Bfc;
 use super::state::State;
 use crate::rounder::Rounder;
 use crate::source::Source;
-use crate::sys::{self, Guard, HUGE_PAGE};
+use crate::sys::biased::Guard;
+use crate::sys::{self, HUGE_PAGE};
 
 /// The most that one system call releases. It bounds how long a stalled request waits.
 const STEP: usize = 8 << 20;

@@ -6,7 +6,7 @@ use super::chunks::{Chunk, ChunkId, Chunks, Kind};
 use super::errands::Errands;
 use super::huge::Density;
 use crate::error::{Cause, Misuse};
-use crate::stats::Stats;
+use crate::stats::{Peaks, Stats};
 use crate::supplier::{Acquired, Grant};
 use crate::sys::Pages;
 use crate::table::Index;
@@ -16,8 +16,7 @@ pub(super) struct State {
     /// Used chunks by address.
     pub index: Index<Chunk>,
     pub allocations: u64,
-    pub peak_in_use: usize,
-    pub largest_allocation: usize,
+    pub peaks: Peaks,
     pub least_retained: usize,
     /// Threads that sleep until something is freed or an errand ends.
     pub sleepers: u32,
@@ -25,7 +24,6 @@ pub(super) struct State {
     pub errands: Errands,
     /// In order of address.
     pub regions: Vec<Acquired, Pages>,
-    pub peak_reserved: usize,
     /// Where the latest stretch of regions starts. The arena grows upward from there.
     pub home: Option<usize>,
     /// Where the last page of the memory map ended.
@@ -38,21 +36,19 @@ impl State {
             chunks: Chunks::new()?,
             index: Index::new()?,
             allocations: 0,
-            peak_in_use: 0,
-            largest_allocation: 0,
+            peaks: Peaks::default(),
             least_retained: 0,
             sleepers: 0,
             density: Density::default(),
             errands: Errands::default(),
             regions: Vec::new_in(Pages),
-            peak_reserved: 0,
             home: None,
             map_cursor: ChunkId::NONE,
         })
     }
 
     /// A block of `size` from the chunks at hand, or `None` if none fits.
-    #[inline(always)]
+    #[inline]
     pub(super) fn take(&mut self, requested: usize, size: usize, align: usize) -> Option<Grant> {
         let (id, grant) = self.chunks.allocate(size, align)?;
         self.register(id, requested, size);
@@ -71,17 +67,19 @@ impl State {
 
     #[inline(always)]
     pub(super) fn note_use(&mut self, size: usize) {
-        self.peak_in_use = self.peak_in_use.max(self.chunks.used);
-        self.largest_allocation = self.largest_allocation.max(size);
+        self.peaks.note_block(size, self.chunks.used);
         self.note_retained();
     }
 
     #[inline(always)]
     pub(super) fn note_retained(&mut self) {
-        self.least_retained = self.least_retained.min(self.chunks.retained());
+        if self.chunks.retained() < self.least_retained {
+            core::hint::cold_path();
+            self.least_retained = self.chunks.retained();
+        }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn free(&mut self, address: usize) -> Result<(), Misuse> {
         let id = self.index.remove(&mut self.chunks.table, address);
         self.chunks.free(id.ok_or_else(|| self.misuse(address))?);
@@ -115,7 +113,7 @@ impl State {
         self.chunks.reserve().ok_or(Cause::Metadata)?;
         self.chunks.add(region.range(), merges, fresh).ok_or(OVERLAP)?;
         self.regions.insert(self.regions_below(region.address), region);
-        self.peak_reserved = self.peak_reserved.max(self.chunks.capacity);
+        self.peaks.note_reserved(self.chunks.capacity);
         Ok(())
     }
 
@@ -139,15 +137,13 @@ impl State {
         Stats {
             allocations: self.allocations,
             in_use: self.chunks.used,
-            peak_in_use: self.peak_in_use,
-            largest_allocation: self.largest_allocation,
             limit,
             reserved: self.chunks.capacity,
-            peak_reserved: self.peak_reserved,
             resident: self.resident(),
             cached: self.chunks.retained(),
             metadata: self.chunks.metadata() + self.index.bytes() + size_of_val(&*self.regions),
             largest_free_block: self.chunks.largest_free(),
+            ..self.peaks.stats()
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::rounder::{Geometric, Rounder};
 use crate::source::{Mapped, Source};
 use crate::stats::Stats;
 use crate::supplier::Supplier;
-use crate::sys::Lock;
+use crate::sys::biased;
 
 /// Builds a [`Pool`]. By default it has no limit, takes [`Mapped`] buffers in eight sizes for each
 /// doubling, and keeps up to 64 MiB of them, starting with room for 100.
@@ -106,7 +106,7 @@ impl<S: Source, R: Rounder> PoolBuilder<S, R> {
         let fail = || AllocError::report(name, 0, 1, Cause::Metadata, Stats::default());
         let room =
             Room::new(buffers.unwrap_or(100), bytes, auto_resize.unwrap_or(buffers.is_none()));
-        let state = Lock::new(State::new(Shelves::new().ok_or_else(fail)?, room));
+        let state = biased::lock(State::new(Shelves::new().ok_or_else(fail)?, room));
         Ok(Pool { state, hooks, supplier: Supplier::new(name, limit, self.source, self.rounder) })
     }
 }

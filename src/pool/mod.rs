@@ -22,9 +22,10 @@ use crate::inventory::{Inventory, Piece};
 use crate::rounder::{Geometric, Rounder};
 use crate::source::{Mapped, Refusal, Source};
 pub use crate::stats::PoolCounts;
-use crate::stats::Stats;
+use crate::stats::{Peaks, Stats};
 use crate::supplier::{Acquired, Grant, Supplier};
-use crate::sys::{Guard, HUGE_PAGE, Lock};
+use crate::sys::HUGE_PAGE;
+use crate::sys::biased::{Guard, Lock};
 
 /// Buffers are aligned to at least a cache line, so that most requests of a size can share them.
 const LEAST_ALIGN: usize = 64;
@@ -63,15 +64,15 @@ impl<S: Source, R: Rounder> Pool<S, R> {
     pub unsafe fn free(&self, address: usize) -> Result<(), Misuse> {
         let mut state = self.state.lock();
         let (id, size) = state.shelves.live(address)?;
-        if size > state.room.bytes || state.room.buffers == 0 {
-            self.give_back(&mut state, id);
+        if size > state.room.largest_buffer {
+            self.pass_through(state, id);
             return Ok(());
         }
         state.puts += 1;
         let puts = state.puts;
         state.shelves.shelve(id, puts);
         if state.overfull() || puts >= state.room.review_at {
-            self.make_room(&mut state);
+            self.make_room(state);
         }
         Ok(())
     }
@@ -112,8 +113,7 @@ impl<S: Source, R: Rounder> Pool<S, R> {
     /// Starts the peaks and the largest allocation afresh.
     pub fn reset_peaks(&self) {
         let state = &mut *self.state.lock();
-        (state.peak_in_use, state.peak_reserved) = (state.in_use(), state.shelves.bytes);
-        state.largest_allocation = 0;
+        state.peaks = Peaks::starting_at(state.stats(None));
     }
 
     /// What the pool holds, and has held.
@@ -123,8 +123,9 @@ impl<S: Source, R: Rounder> Pool<S, R> {
 
     /// Its hits, misses, puts and evictions so far.
     pub fn counts(&self) -> PoolCounts {
-        let State { hits, misses, puts, evictions, evicted_bytes, ref shelves, ref room, .. } =
-            *self.state.lock();
+        let state = self.state.lock();
+        let State { misses, puts, evictions, evicted_bytes, ref shelves, ref room, .. } = *state;
+        let hits = state.hits();
         let (idle_buffers, max_idle_buffers) = (shelves.idle_buffers, room.buffers);
         PoolCounts { hits, misses, puts, evictions, evicted_bytes, idle_buffers, max_idle_buffers }
     }
@@ -176,7 +177,6 @@ impl<S: Source, R: Rounder> Pool<S, R> {
     fn take_idle_buffer(&self, size: usize, align: usize) -> Option<Grant> {
         let mut state = self.state.lock();
         let address = state.shelves.take(size, align)?;
-        state.hits += 1;
         state.note_use(size);
         Some(Grant { address, fresh: 0..0 })
     }
@@ -210,7 +210,8 @@ impl<S: Source, R: Rounder> Pool<S, R> {
         }
         state.misses += 1;
         state.note_use(size);
-        state.peak_reserved = state.peak_reserved.max(state.shelves.bytes);
+        let reserved = state.shelves.bytes;
+        state.peaks.note_reserved(reserved);
         Ok(Grant { address: region.address, fresh: region.range() })
     }
 
@@ -223,7 +224,12 @@ impl<S: Source, R: Rounder> Pool<S, R> {
     }
 
     #[cold]
-    fn make_room(&self, state: &mut Guard<'_, State>) {
+    fn pass_through(&self, mut state: Guard<'_, State>, id: BufferId) {
+        self.give_back(&mut state, id);
+    }
+
+    #[cold]
+    fn make_room(&self, mut state: Guard<'_, State>) {
         if state.shelves.idle_buffers > state.room.buffers {
             state.room.note_overflow();
         }
@@ -233,7 +239,7 @@ impl<S: Source, R: Rounder> Pool<S, R> {
             state.room.review(puts, unused);
         }
         while state.overfull() {
-            self.evict_oldest(state);
+            self.evict_oldest(&mut state);
         }
     }
 

@@ -9,6 +9,8 @@ const SHORTEST_PERIOD: u64 = 1024;
 pub(super) struct Room {
     pub buffers: usize,
     pub bytes: usize,
+    /// Larger buffers go straight back to the source.
+    pub largest_buffer: usize,
     /// The number of the put that ends this period.
     pub review_at: u64,
     pub period_began: u64,
@@ -21,7 +23,17 @@ impl Room {
     pub(super) fn new(buffers: usize, bytes: usize, resizes: bool) -> Self {
         let review_at = if resizes { SHORTEST_PERIOD } else { u64::MAX };
         let (period_began, least_buffers, overflowed) = (0, buffers, false);
-        Self { buffers, bytes, review_at, period_began, least_buffers, resizes, overflowed }
+        let largest_buffer = if buffers == 0 { 0 } else { bytes };
+        Self {
+            buffers,
+            bytes,
+            largest_buffer,
+            review_at,
+            period_began,
+            least_buffers,
+            resizes,
+            overflowed,
+        }
     }
 
     pub(super) fn note_overflow(&mut self) {

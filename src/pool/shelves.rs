@@ -2,7 +2,8 @@
 //!
 //! 1. A buffer stays in the index from the source until it goes back, so a hit and a put change no
 //!    hash table, and a second put is told from a foreign one.
-//! 2. An idle buffer is on its shelf's list and on the list by age, newest first in both.
+//! 2. An idle buffer is on its shelf's list and on the list by age, newest first in both. The newest
+//!    on a shelf is known from the shelf, so its link to a newer one is left stale.
 //! 3. A shelf lasts as long as it has a buffer, idle or not, so a put needs no memory.
 
 #![forbid(unsafe_code)]
@@ -46,25 +47,32 @@ keyed_by!(Shelf, size, chain);
 /// How many buffers of the right size are tried for one with the right alignment.
 const PROBES: usize = 16;
 
+#[repr(C)]
 pub(super) struct Shelves {
     /// Slot 0 closes the list by age into a ring: older than it is the newest.
     buffers: Table<Buffer>,
     by_address: Index<Buffer>,
     shelves: Table<Shelf>,
     by_size: Index<Shelf>,
+    /// The buffer of the last hit. It is often the next to come back, and then needs no search.
+    latest: BufferId,
     pub idle_buffers: usize,
-    pub idle_bytes: usize,
-    /// The size of all buffers, idle or not.
+    /// The size of all buffers, idle or not. It keeps the other two apart: side by side they are
+    /// read as one vector, which must wait for the separate stores before it.
     pub bytes: usize,
+    pub idle_bytes: usize,
 }
 
 impl Shelves {
     pub(super) fn new() -> Option<Self> {
+        // No address is live in slot 0.
+        let region = Acquired { address: usize::MAX, ..Acquired::default() };
         Some(Self {
-            buffers: Table::new(Buffer::default())?,
+            buffers: Table::new(Buffer { region, idle_since: 1, ..Buffer::default() })?,
             by_address: Index::new()?,
             shelves: Table::new(Shelf::default())?,
             by_size: Index::new()?,
+            latest: BufferId::NONE,
             idle_buffers: 0,
             idle_bytes: 0,
             bytes: 0,
@@ -74,39 +82,61 @@ impl Shelves {
     /// Makes the newest idle buffer of this size and alignment live, and returns its address.
     #[inline(always)]
     pub(super) fn take(&mut self, size: usize, align: usize) -> Option<usize> {
-        let mut id = self.shelves[self.by_size.find(&self.shelves, size)?].newest.get()?;
-        if self.buffers[id].region.address & (align - 1) != 0 {
-            id = self.aligned_from(id, align)?;
+        let shelf = self.by_size.find(&self.shelves, size)?;
+        let shelf = &mut self.shelves[shelf];
+        let id = shelf.newest.get()?;
+        let Buffer { region, on_shelf, .. } = self.buffers[id];
+        if region.address & (align - 1) != 0 {
+            return self.take_aligned(id, align);
         }
+        shelf.newest = on_shelf.older;
+        self.latest = id;
+        self.revive(id);
+        Some(region.address)
+    }
+
+    #[cold]
+    fn take_aligned(&mut self, first: BufferId, align: usize) -> Option<usize> {
+        let aligned = |(_, buffer): &(_, &Buffer)| buffer.region.address.is_multiple_of(align);
+        let (id, _) =
+            self.buffers.walk(first, |it| it.on_shelf.older).take(PROBES).find(aligned)?;
         self.unshelve(id);
         Some(self.buffers[id].region.address)
     }
 
-    #[cold]
-    fn aligned_from(&self, first: BufferId, align: usize) -> Option<BufferId> {
-        let mut shelf = self.buffers.walk(first, |buffer| buffer.on_shelf.older).take(PROBES);
-        shelf.find(|(_, buffer)| buffer.region.address.is_multiple_of(align)).map(|(id, _)| id)
+    fn unshelve(&mut self, id: BufferId) {
+        let Buffer { shelf, on_shelf, .. } = self.buffers[id];
+        if self.shelves[shelf].newest == id {
+            self.shelves[shelf].newest = on_shelf.older;
+        } else {
+            self.buffers[on_shelf.newer].on_shelf.older = on_shelf.older;
+            self.buffers[on_shelf.older].on_shelf.newer = on_shelf.newer;
+        }
+        self.revive(id);
     }
 
+    /// Makes a buffer live that has just left its shelf.
     #[inline(always)]
-    fn unshelve(&mut self, id: BufferId) {
-        let Buffer { region, shelf, on_shelf, by_age, .. } = self.buffers[id];
-        self.buffers[id].idle_since = 0;
-        self.buffers[by_age.newer].by_age.older = by_age.older;
-        self.buffers[by_age.older].by_age.newer = by_age.newer;
-        self.buffers[on_shelf.older].on_shelf.newer = on_shelf.newer;
-        match on_shelf.newer.get() {
-            Some(newer) => self.buffers[newer].on_shelf.older = on_shelf.older,
-            None => self.shelves[shelf].newest = on_shelf.older,
-        }
+    fn revive(&mut self, id: BufferId) {
+        let buffer = &mut self.buffers[id];
+        let (size, Links { newer, older }) = (buffer.region.size, buffer.by_age);
+        buffer.idle_since = 0;
+        self.buffers[newer].by_age.older = older;
+        self.buffers[older].by_age.newer = newer;
         self.idle_buffers -= 1;
-        self.idle_bytes -= region.size;
+        self.idle_bytes -= size;
     }
 
     /// The live buffer at `address`.
     #[inline(always)]
     pub(super) fn live(&self, address: usize) -> Result<(BufferId, usize), Misuse> {
-        match self.by_address.find(&self.buffers, address).map(|id| (id, &self.buffers[id])) {
+        let is_latest = self.buffers[self.latest].region.address == address;
+        let id = if is_latest {
+            Some(self.latest)
+        } else {
+            self.by_address.find(&self.buffers, address)
+        };
+        match id.map(|id| (id, &self.buffers[id])) {
             Some((id, buffer)) if buffer.idle_since == 0 => Ok((id, buffer.region.size)),
             _ => Err(self.misuse(address)),
         }
@@ -130,7 +160,7 @@ impl Shelves {
         self.buffers[same_size].on_shelf.newer = id;
         self.buffers[any_size].by_age.newer = id;
         let buffer = &mut self.buffers[id];
-        buffer.on_shelf = Links { newer: BufferId::NONE, older: same_size };
+        buffer.on_shelf.older = same_size;
         buffer.by_age = Links { newer: BufferId::NONE, older: any_size };
         buffer.idle_since = put;
         self.idle_buffers += 1;
@@ -165,6 +195,7 @@ impl Shelves {
         }
         self.by_address.remove(&mut self.buffers, region.address);
         self.buffers.remove(id);
+        self.latest = BufferId::NONE;
         self.shelves[shelf].buffers -= 1;
         if self.shelves[shelf].buffers == 0 {
             self.by_size.remove(&mut self.shelves, region.size);

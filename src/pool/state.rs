@@ -2,19 +2,16 @@
 
 use super::room::Room;
 use super::shelves::Shelves;
-use crate::stats::Stats;
+use crate::stats::{Peaks, Stats};
 
 pub(super) struct State {
     pub shelves: Shelves,
     pub room: Room,
-    pub hits: u64,
     pub puts: u64,
-    pub peak_in_use: usize,
-    pub largest_allocation: usize,
+    pub peaks: Peaks,
     pub misses: u64,
     pub evictions: u64,
     pub evicted_bytes: u64,
-    pub peak_reserved: usize,
     /// The bytes that threads are fetching from the source. They count towards the limit.
     pub promised: usize,
     pub idle_taken_at: u64,
@@ -25,17 +22,19 @@ impl State {
         Self {
             shelves,
             room,
-            hits: 0,
             puts: 0,
-            peak_in_use: 0,
-            largest_allocation: 0,
+            peaks: Peaks::default(),
             misses: 0,
             evictions: 0,
             evicted_bytes: 0,
-            peak_reserved: 0,
             promised: 0,
             idle_taken_at: 0,
         }
+    }
+
+    /// Every buffer that was put has been hit, has been evicted, or is still idle.
+    pub(super) fn hits(&self) -> u64 {
+        self.puts - self.evictions - self.shelves.idle_buffers as u64
     }
 
     #[inline(always)]
@@ -45,8 +44,7 @@ impl State {
 
     #[inline(always)]
     pub(super) fn note_use(&mut self, size: usize) {
-        self.peak_in_use = self.peak_in_use.max(self.in_use());
-        self.largest_allocation = self.largest_allocation.max(size);
+        self.peaks.note_block(size, self.in_use());
     }
 
     #[inline(always)]
@@ -57,17 +55,15 @@ impl State {
     pub(super) fn stats(&self, limit: Option<usize>) -> Stats {
         let shelves = &self.shelves;
         Stats {
-            allocations: self.hits + self.misses,
+            allocations: self.hits() + self.misses,
             in_use: self.in_use(),
-            peak_in_use: self.peak_in_use,
-            largest_allocation: self.largest_allocation,
             limit,
             reserved: shelves.bytes,
-            peak_reserved: self.peak_reserved,
             resident: shelves.bytes,
             cached: shelves.idle_bytes,
             metadata: shelves.metadata(),
             largest_free_block: self.idle_since(u64::MAX).max().unwrap_or(0),
+            ..self.peaks.stats()
         }
     }
 

@@ -34,8 +34,9 @@ unsafe impl lock_api::RawMutex for RawLock {
     #[inline]
     fn try_lock(&self) -> bool {
         let taken = self.held.swap(1, Acquire) == 0;
-        #[cfg(feature = "count-locks")]
-        ACQUISITIONS.fetch_add(taken.into(), Relaxed);
+        if taken {
+            count_acquisition();
+        }
         taken
     }
 
@@ -81,6 +82,12 @@ impl RawLock {
 #[cfg(feature = "count-locks")]
 static ACQUISITIONS: core::sync::atomic::AtomicU64 = core::sync::atomic::AtomicU64::new(0);
 
+#[inline(always)]
+pub(super) fn count_acquisition() {
+    #[cfg(feature = "count-locks")]
+    ACQUISITIONS.fetch_add(1, Relaxed);
+}
+
 /// How often any of this crate's locks has been taken.
 #[cfg(feature = "count-locks")]
 pub fn lock_acquisitions() -> u64 {
@@ -104,7 +111,7 @@ impl ForkPhase {
     ///
     /// # Safety
     /// A call for `Parent` or `Child` follows this thread's call for `Before` on the same lock.
-    pub(crate) unsafe fn apply<T>(self, lock: &Lock<T>) {
+    pub(crate) unsafe fn apply<R: lock_api::RawMutex, T>(self, lock: &lock_api::Mutex<R, T>) {
         match self {
             Self::Before => core::mem::forget(lock.lock()),
             // SAFETY: `Before` forgot the guard.

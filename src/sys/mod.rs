@@ -2,6 +2,7 @@
 
 mod hot_slot;
 mod linux;
+pub(crate) mod biased;
 mod lock;
 #[cfg(nodalloc_loom)]
 pub(crate) mod model;

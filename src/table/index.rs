@@ -38,13 +38,12 @@ pub(crate) use keyed_by;
 pub(crate) struct Index<T> {
     buckets: Vec<Id<T>, Pages>,
     shift: u32,
-    len: usize,
 }
 
 impl<T: Keyed> Index<T> {
     const FIRST_BUCKETS: usize = 1024;
-    /// Buckets for each record. Chains longer than one mispredict a branch, so they are kept rare.
-    const SPARSENESS: usize = 8;
+    /// Buckets for each record of the table. Chains longer than one mispredict a branch, so they are kept rare.
+    const SPARSENESS: usize = 4;
 
     pub(crate) fn new() -> Option<Self> {
         Self::with_buckets(Self::FIRST_BUCKETS)
@@ -54,7 +53,7 @@ impl<T: Keyed> Index<T> {
         let mut buckets = Vec::new_in(Pages);
         buckets.try_reserve_exact(count).ok()?;
         buckets.resize(count, Id::NONE);
-        Some(Self { buckets, shift: u64::BITS - count.ilog2(), len: 0 })
+        Some(Self { buckets, shift: u64::BITS - count.ilog2() })
     }
 
     #[inline(always)]
@@ -66,12 +65,16 @@ impl<T: Keyed> Index<T> {
 
     #[inline(always)]
     pub(crate) fn insert(&mut self, table: &mut Table<T>, id: Id<T>) {
-        let bucket = self.bucket(table[id].key());
-        table[id].set_chain(core::mem::replace(&mut self.buckets[bucket], id));
-        self.len += 1;
-        if self.len * Self::SPARSENESS > self.buckets.len() {
+        self.link(table, id);
+        if id.0 as usize * Self::SPARSENESS > self.buckets.len() {
             self.grow(table);
         }
+    }
+
+    #[inline(always)]
+    fn link(&mut self, table: &mut Table<T>, id: Id<T>) {
+        let bucket = self.bucket(table[id].key());
+        table[id].set_chain(core::mem::replace(&mut self.buckets[bucket], id));
     }
 
     /// Without memory for more buckets, the chains just get longer.
@@ -81,7 +84,7 @@ impl<T: Keyed> Index<T> {
         for mut id in core::mem::replace(self, larger).buckets {
             while id.is_some() {
                 let next = table[id].chain();
-                self.insert(table, id);
+                self.link(table, id);
                 id = next;
             }
         }
@@ -115,17 +118,12 @@ impl<T: Keyed> Index<T> {
             let after = table[id].chain();
             table[before].set_chain(after);
         }
-        self.len -= 1;
         Some(id)
     }
 
     /// Every record, in no order.
     pub(crate) fn iter<'a>(&'a self, table: &'a Table<T>) -> impl Iterator<Item = (Id<T>, &'a T)> {
         self.buckets.iter().flat_map(|&first| table.walk(first, T::chain))
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.len
     }
 
     pub(crate) fn bytes(&self) -> usize {

@@ -68,8 +68,6 @@ pub(crate) trait Record: Copy + Default {
 pub(crate) struct Table<T> {
     records: Vec<T, Pages>,
     vacant: Id<T>,
-    /// How many records can be inserted without allocating.
-    room: usize,
 }
 
 impl<T: Record> Table<T> {
@@ -78,21 +76,22 @@ impl<T: Record> Table<T> {
 
     /// A table with `none` in slot 0.
     pub(crate) fn new(none: T) -> Option<Self> {
-        let mut table = Self { records: Vec::new_in(Pages), vacant: Id::NONE, room: 0 };
+        let mut table = Self { records: Vec::new_in(Pages), vacant: Id::NONE };
         table.grow()?;
         table.insert(none);
         Some(table)
     }
 
+    /// Whether one record can be inserted without a look at the capacity.
     #[inline(always)]
-    pub(crate) fn has_room(&self, records: usize) -> bool {
-        self.room >= records
+    pub(crate) fn has_vacancy(&self) -> bool {
+        self.vacant.is_some()
     }
 
     /// Makes room for a few records.
     #[inline]
     pub(crate) fn reserve(&mut self, records: usize) -> Option<()> {
-        if self.has_room(records) { Some(()) } else { self.grow() }
+        if self.records.capacity() - self.records.len() >= records { Some(()) } else { self.grow() }
     }
 
     #[cold]
@@ -100,30 +99,30 @@ impl<T: Record> Table<T> {
         let before = self.records.capacity();
         let wanted = (before * 2).max(Self::FIRST_BYTES / size_of::<T>());
         u32::try_from(wanted).ok()?;
-        self.records.try_reserve_exact(wanted - self.records.len()).ok()?;
-        self.room += self.records.capacity() - before;
-        Some(())
+        self.records.try_reserve_exact(wanted - self.records.len()).ok()
     }
 
     /// Adds a record, for which room has been reserved.
     #[inline(always)]
     pub(crate) fn insert(&mut self, record: T) -> Id<T> {
-        self.room -= 1;
-        let Some(id) = self.vacant.get() else {
-            let id = Id(self.records.len() as u32, PhantomData);
-            self.records.push(record);
-            return id;
-        };
-        self.vacant = self[id].chain();
-        self[id] = record;
+        if !self.vacant.is_some() {
+            self.append();
+        }
+        let id = self.vacant;
+        self.vacant = core::mem::replace(&mut self[id], record).chain();
         id
+    }
+
+    #[cold]
+    fn append(&mut self) {
+        self.vacant = Id(self.records.len() as u32, PhantomData);
+        self.records.push(T::default());
     }
 
     #[inline(always)]
     pub(crate) fn remove(&mut self, id: Id<T>) {
         let next = core::mem::replace(&mut self.vacant, id);
         self[id].set_chain(next);
-        self.room += 1;
     }
 
     /// The record with a number that may be from another table.
@@ -134,7 +133,7 @@ impl<T: Record> Table<T> {
 
     /// The number of records, without slot 0.
     pub(crate) fn len(&self) -> usize {
-        self.records.capacity() - self.room - 1
+        self.records.len() - self.walk(self.vacant, T::chain).count() - 1
     }
 
     /// The bytes that have been touched.

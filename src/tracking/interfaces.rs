@@ -14,6 +14,10 @@ unsafe impl<A: Backend> Backend for Tracking<A> {
         self.track(None, layout.size(), || self.inner.supply(layout), |block| block.start)
     }
 
+    fn supply_growing(&self, layout: Layout) -> Option<Block> {
+        self.track(None, layout.size(), || self.inner.supply_growing(layout), |block| block.start)
+    }
+
     unsafe fn take_back(&self, start: NonNull<u8>, layout: Layout) {
         self.forget(start, layout.size());
         // SAFETY: the caller's promise.

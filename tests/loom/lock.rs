@@ -33,3 +33,20 @@ fn with_a_full_fence_no_wake_up_is_lost() {
         assert_eq!(model::longest_timeout(), Duration::ZERO);
     });
 }
+
+#[test]
+fn the_favourite_and_another_thread_exclude_each_other() {
+    model::check(MACHINE, || {
+        let count = Rc::new(model::biased_lock(UnsafeCell::new(0)));
+        let shared = count.clone();
+        // SAFETY: loom checks that the lock makes this so.
+        let add = move || shared.lock().with_mut(|count| unsafe { *count += 1 });
+        add();
+        let other = spawn_on(0, add.clone());
+        add();
+        add();
+        other.join();
+        // SAFETY: as above.
+        assert_eq!(count.lock().with(|count| unsafe { *count }), 4);
+    });
+}

@@ -47,6 +47,12 @@ impl List {
         Self(self.0 + 1)
     }
 
+    /// Whether this list is in the bin of `lower` or the next one up.
+    #[inline(always)]
+    pub(super) fn adjoins(self, lower: Self) -> bool {
+        self.0 / 2 - lower.0 / 2 <= 1
+    }
+
     #[inline(always)]
     fn row(self) -> usize {
         usize::from(self.0) / 64 % ROWS
@@ -96,9 +102,13 @@ impl Bins {
     #[inline(always)]
     pub(super) fn pop(&mut self, list: List, next: ChunkId) {
         self.heads[usize::from(list.0) % (ROWS * 64)] = next;
-        let columns = &mut self.columns[list.row()];
-        *columns &= !(u64::from(!next.is_some()) << list.column());
-        self.rows &= !(u64::from(*columns == 0) << list.row());
+        if !next.is_some() {
+            let columns = &mut self.columns[list.row()];
+            *columns &= !(1 << list.column());
+            if *columns == 0 {
+                self.rows &= !(1 << list.row());
+            }
+        }
     }
 
     /// The first list from `from` up that is not empty.

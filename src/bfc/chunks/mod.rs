@@ -120,44 +120,40 @@ impl Chunks {
         self.table.reserve(SPARE_RECORDS)
     }
 
-    /// The best free chunk for a block. It is `None` only if no chunk fits.
-    #[inline(always)]
-    fn find(&self, size: usize, align: usize) -> Option<ChunkId> {
-        let list = self.bins.first_from(List::of(size))?;
-        let head = self.bins.head(list);
-        match self.table[head].padding(size, align) {
-            Some(_) => Some(head),
-            None => self.search(list, size, align),
-        }
+    /// The best chunk from `list` up, cut so that it starts aligned, and room for a record.
+    #[inline(never)]
+    fn prepare(&mut self, list: List, size: usize, align: usize) -> Option<ChunkId> {
+        self.reserve()?;
+        let id = self.search(list, size, align)?;
+        Some(self.skip_to(id, self.table[id].address.next_multiple_of(align)))
     }
 
-    #[inline(never)]
+    /// It is `None` only if no chunk fits.
     fn search(&self, from: List, size: usize, align: usize) -> Option<ChunkId> {
         let fits = |(id, chunk): (ChunkId, &Chunk)| chunk.padding(size, align).map(|_| id);
-        let (mut list, mut probes) = (from, PROBES);
-        while probes > 0 {
-            for candidate in self.on(list).take(probes) {
-                probes -= 1;
-                if let Some(id) = fits(candidate) {
-                    return Some(id);
-                }
-            }
-            list = self.bins.first_from(list.next())?;
+        let mut nearest = self.free_from(from);
+        if let Some(id) = nearest.by_ref().take(PROBES).find_map(fits) {
+            return Some(id);
         }
-        // The next list's head fits unless the alignment is in the way.
-        let certain = List::of(size + (align - 1)).cold().next();
-        let heads = [Some(list), self.bins.first_from(certain)].into_iter().flatten();
-        let mut heads = heads.filter_map(|list| self.on(list).next());
-        heads.find_map(fits).or_else(|| self.free_from(from).find_map(fits))
+        // The head of the next bin up fits unless the alignment is in the way.
+        let above = |size| self.free_from(List::of(size).cold().next()).next().and_then(fits);
+        above(size).or_else(|| above(size + (align - 1))).or_else(|| nearest.find_map(fits))
     }
 
     fn on(&self, list: List) -> impl Iterator<Item = (ChunkId, &Chunk)> {
         self.table.walk(self.bins.head(list), |chunk| chunk.next)
     }
 
-    fn free_from(&self, from: List) -> impl Iterator<Item = (ChunkId, &Chunk)> {
-        let next = |list: &List| self.bins.first_from(list.next());
-        core::iter::successors(self.bins.first_from(from), next).flat_map(|list| self.on(list))
+    /// The free chunks from list `from` up.
+    #[inline]
+    fn free_from(&self, mut from: List) -> impl Iterator<Item = (ChunkId, &Chunk)> {
+        let mut next = ChunkId::NONE;
+        core::iter::from_fn(move || {
+            let id = next.get().or_else(|| Some(self.bins.head(self.bins.first_from(from)?)))?;
+            let chunk = &self.table[id];
+            (next, from) = (chunk.next, chunk.list.next());
+            Some((id, chunk))
+        })
     }
 
     pub(super) fn largest_free(&self) -> usize {
@@ -177,19 +173,27 @@ impl Chunks {
     /// Cuts a block from the low end of the best chunk. The grant has its longest fresh run.
     #[inline(always)]
     pub(super) fn allocate(&mut self, size: usize, align: usize) -> Option<(ChunkId, Grant)> {
-        self.reserve()?;
-        let id = self.find(size, align)?;
-        let address = (self.table[id].address + (align - 1)) & !(align - 1);
-        Some(self.cut(id, address, size))
+        let list = self.bins.first_from(List::of(size))?;
+        let mut id = self.bins.head(list);
+        // Only in the block's own bin can a chunk be too small. One from the next bin is as good
+        // as any further down the list, and costs fewer cache misses.
+        if self.table[id].size < size
+            && let Some(next) = self.bins.first_from(list.next())
+            && (next.adjoins(list) || !self.table[id].next.is_some())
+        {
+            id = self.bins.head(next);
+        }
+        let head = &self.table[id];
+        if head.size < size || head.address & (align - 1) != 0 || !self.table.has_vacancy() {
+            id = self.prepare(list, size, align)?;
+        }
+        Some(self.cut(id, size))
     }
 
-    /// Makes a block of part of a free chunk.
+    /// Makes a block of the low end of a free chunk.
     #[inline(always)]
-    fn cut(&mut self, mut id: ChunkId, address: usize, size: usize) -> (ChunkId, Grant) {
-        if self.table[id].address != address {
-            id = self.skip_to(id, address);
-        }
-        let Chunk { size: whole, below, .. } = self.table[id];
+    fn cut(&mut self, id: ChunkId, size: usize) -> (ChunkId, Grant) {
+        let Chunk { address, size: whole, below, .. } = self.table[id];
         let grant = Grant { address, fresh: self.use_fresh(id, address + size) };
         self.used += size;
         if whole == size {
@@ -203,8 +207,11 @@ impl Chunks {
         (self.insert_between(below, id, block), grant)
     }
 
-    #[inline(never)]
+    /// The part of a free chunk from `address` up, as a chunk of its own.
     fn skip_to(&mut self, id: ChunkId, address: usize) -> ChunkId {
+        if self.table[id].address == address {
+            return id;
+        }
         let list = self.table[id].list;
         self.unlink(id);
         let upper = self.split(id, address);

@@ -21,7 +21,10 @@ impl Chunks {
         let roomy =
             ROOM.iter().find_map(|times| self.roomy_place(size.checked_mul(*times)?, size, align));
         let (id, grant) = match roomy {
-            Some((id, address)) => self.cut(id, address, size),
+            Some((id, address)) => {
+                let id = self.skip_to(id, address);
+                self.cut(id, size)
+            }
             None => self.allocate(size, align)?,
         };
         self.table[id].is_growing = true;

@@ -85,8 +85,23 @@ fn membarrier(command: libc::c_int) -> bool {
     checked(|| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) }).is_ok()
 }
 
-/// A number that no other running thread has.
+/// A number, not zero, that no other running thread has: its thread pointer.
+#[inline(always)]
 pub(crate) fn thread_token() -> usize {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::pthread_self() as usize }
+    let token: usize;
+    // SAFETY: each of these only reads the thread pointer.
+    unsafe {
+        core::cfg_select! {
+            all(target_arch = "x86_64", target_pointer_width = "64") => {
+                core::arch::asm!("mov {}, fs:0", out(reg) token, options(nostack, pure, nomem, preserves_flags));
+            }
+            target_arch = "aarch64" => {
+                core::arch::asm!("mrs {}, tpidr_el0", out(reg) token, options(nostack, pure, nomem, preserves_flags));
+            }
+            _ => {
+                token = libc::pthread_self() as usize;
+            }
+        }
+    }
+    token
 }

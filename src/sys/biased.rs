@@ -1,0 +1,172 @@
+//! A mutex that costs no atomic read-modify-write while one thread has it to itself.
+//!
+//! 1. A thread that takes the plain lock many times in a row becomes the favourite. From then on it
+//!    enters by setting `inside` and seeing that it is still the favourite.
+//! 2. Any other thread takes the plain lock, ends the favour, and waits until `inside` is clear. Its
+//!    heavy fence pairs with the favourite's light one, so one of the two sees the other's store.
+//! 3. Only one thread is ever favoured. So only it writes `inside`, however late it learns that its
+//!    favour has ended.
+//! 4. Each end of a favour doubles the run that earns the next, so the fences stay rare.
+
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
+use core::time::Duration;
+
+use lock_api::RawMutex;
+
+use super::lock::{RawLock, count_acquisition};
+use super::{sync, thread_token};
+
+const FIRST_RUN: u32 = 1 << 10;
+const MOST_DOUBLINGS: u32 = 8;
+const NOBODY: usize = 0;
+
+pub(crate) type Lock<T> = lock_api::Mutex<RawBiased, T>;
+pub(crate) type Guard<'a, T> = lock_api::MutexGuard<'a, RawBiased, T>;
+
+const UNASKED: u32 = 0;
+const WORKING: u32 = 1;
+const MISSING: u32 = 2;
+static FENCES: sync::AtomicU32 = sync::AtomicU32::new(UNASKED);
+
+/// A new lock. The first asks the kernel for fences, which takes milliseconds if there are threads.
+pub(crate) fn lock<const RUN: u32, T>(value: T) -> lock_api::Mutex<RawBiased<RUN>, T> {
+    if FENCES.load(Relaxed) == UNASKED {
+        FENCES.store(if sync::heavy_fence() { WORKING } else { MISSING }, Relaxed);
+    }
+    lock_api::Mutex::new(value)
+}
+
+pub(crate) struct RawBiased<const RUN: u32 = FIRST_RUN> {
+    plain: RawLock,
+    favourite: sync::AtomicUsize,
+    inside: sync::AtomicU32,
+    /// How the holder came in. Only a holder touches this and the fields below.
+    holds_plain: AtomicBool,
+    candidate: AtomicUsize,
+    latest: AtomicUsize,
+    run: AtomicU32,
+    doublings: AtomicU32,
+}
+
+// SAFETY: the plain lock excludes all threads but the favourite, and rule 2 excludes that one.
+unsafe impl<const RUN: u32> RawMutex for RawBiased<RUN> {
+    const INIT: Self = Self {
+        plain: RawLock::INIT,
+        favourite: sync::AtomicUsize::new(NOBODY),
+        inside: sync::AtomicU32::new(0),
+        holds_plain: AtomicBool::new(false),
+        candidate: AtomicUsize::new(NOBODY),
+        latest: AtomicUsize::new(NOBODY),
+        run: AtomicU32::new(0),
+        doublings: AtomicU32::new(0),
+    };
+    type GuardMarker = lock_api::GuardNoSend;
+
+    #[inline(always)]
+    fn lock(&self) {
+        let thread = thread_token();
+        if self.favourite.load(Relaxed) == thread {
+            self.inside.store(1, Relaxed);
+            sync::light_fence();
+            if self.favourite.load(Acquire) == thread {
+                return count_acquisition();
+            }
+            self.inside.store(0, Release);
+        }
+        self.lock_plain(thread);
+    }
+
+    /// Always fails: shutting the favourite out means waiting for it.
+    fn try_lock(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    unsafe fn unlock(&self) {
+        if self.holds_plain.load(Relaxed) {
+            self.holds_plain.store(false, Relaxed);
+            // SAFETY: the holder came in through it.
+            unsafe { self.plain.unlock() }
+        } else {
+            self.inside.store(0, Release);
+        }
+    }
+}
+
+impl<const RUN: u32> RawBiased<RUN> {
+    #[inline(never)]
+    fn lock_plain(&self, thread: usize) {
+        self.plain.lock();
+        if self.favourite.load(Relaxed) != NOBODY {
+            self.end_favour();
+        }
+        self.holds_plain.store(true, Relaxed);
+        let run = if self.latest.load(Relaxed) == thread { self.run.load(Relaxed) + 1 } else { 0 };
+        self.latest.store(thread, Relaxed);
+        self.run.store(run, Relaxed);
+        if run >= RUN << self.doublings.load(Relaxed) {
+            self.favour(thread);
+        }
+    }
+
+    #[cold]
+    fn favour(&self, thread: usize) {
+        self.run.store(0, Relaxed);
+        if FENCES.load(Relaxed) == WORKING
+            && [NOBODY, thread].contains(&self.candidate.load(Relaxed))
+        {
+            self.candidate.store(thread, Relaxed);
+            // A fork can have caught an earlier thread with this token half-way through `lock`.
+            self.inside.store(0, Relaxed);
+            self.favourite.store(thread, Relaxed);
+        }
+    }
+
+    #[cold]
+    fn end_favour(&self) {
+        self.favourite.store(NOBODY, SeqCst);
+        if !sync::heavy_fence() {
+            // A sandbox has taken the fence away since. No store stays in a buffer for this long.
+            FENCES.store(MISSING, Relaxed);
+            sync::sleep(Duration::from_millis(20));
+        }
+        while self.inside.load(Acquire) != 0 {
+            // The favourite wakes nobody.
+            sync::futex_wait(&self.inside, 1, Some(Duration::from_micros(20)));
+        }
+        self.doublings.store(MOST_DOUBLINGS.min(self.doublings.load(Relaxed) + 1), Relaxed);
+    }
+}
+
+#[cfg(all(test, not(nodalloc_loom)))]
+mod tests {
+    use super::*;
+
+    /// A counter that loses updates unless the lock excludes.
+    fn bump(lock: &Lock<u64>) {
+        let mut count = lock.lock();
+        let seen = core::hint::black_box(*count);
+        (0..4).for_each(|_| core::hint::spin_loop());
+        *count = seen + 1;
+    }
+
+    #[test]
+    fn a_second_thread_ends_the_favour_and_no_update_is_lost() {
+        for _ in 0..200 {
+            let counter: Lock<u64> = lock(0);
+            // SAFETY: the raw lock is only looked at.
+            let favourite = || unsafe { counter.raw() }.favourite.load(Relaxed);
+            (0..=FIRST_RUN).for_each(|_| bump(&counter));
+            assert_eq!(favourite() == thread_token(), FENCES.load(Relaxed) == WORKING);
+            let mut own = u64::from(FIRST_RUN) + 1;
+            std::thread::scope(|scope| {
+                let other = scope.spawn(|| (0..100).for_each(|_| bump(&counter)));
+                while !other.is_finished() {
+                    bump(&counter);
+                    own += 1;
+                }
+            });
+            assert_eq!(*counter.lock(), own + 100);
+        }
+    }
+}
