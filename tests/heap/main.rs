@@ -7,6 +7,7 @@ mod hardened;
 mod limits;
 mod model;
 mod release;
+mod scarce;
 mod soak;
 mod support;
 mod threads;

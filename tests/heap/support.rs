@@ -72,19 +72,19 @@ pub fn single_threaded(variables: &[(&str, &str)], body: impl FnOnce()) {
     isolated(variables, || assert!(passes_in_fork(body)));
 }
 
-fn status_field(name: &str) -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
+fn field(file: &str, name: &str) -> usize {
+    let status = fs::read_to_string(file).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
     line.split_whitespace().next().unwrap().parse().unwrap()
 }
 
-/// Resident anonymous memory, by the kernel's count.
+/// Resident anonymous memory, from the page tables: the kernel's running count lags per thread.
 pub fn resident() -> usize {
-    status_field("RssAnon:") << 10
+    field("/proc/self/smaps_rollup", "Anonymous:") << 10
 }
 
 pub fn thread_count() -> usize {
-    status_field("Threads:")
+    field("/proc/self/status", "Threads:")
 }
 
 pub fn in_use() -> usize {
@@ -135,4 +135,21 @@ pub fn patterned(size: usize) -> Vec<u8> {
 pub fn assert_intact(block: &[u8]) {
     let is_uniform = block[1..] == block[..block.len() - 1];
     assert!(is_uniform && block[0] == block.len() as u8 | 1, "a block of {} changed", block.len());
+}
+
+/// Takes all the memory that the system gives, in blocks of several sizes, and expects `room` bytes
+/// or more each time. One byte of each block is written.
+pub fn assert_exhaustion_is_survived(room: usize) {
+    let mut blocks = Vec::with_capacity(1 << 18);
+    for size in [8 << 10, 16 * MIB, 128 << 10, MIB, 8 << 10] {
+        while let mut block = Vec::<u8>::new()
+            && block.try_reserve_exact(size).is_ok()
+        {
+            block.push(blocks.len() as u8);
+            blocks.push(block);
+        }
+        let is_intact = blocks.iter().enumerate().all(|(at, block)| block[0] == at as u8);
+        let taken = blocks.drain(..).count() * size;
+        assert!(is_intact && taken >= room, "{} MiB in blocks of {size}", taken / MIB);
+    }
 }

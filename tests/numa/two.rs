@@ -1,5 +1,7 @@
 //! Two nodes of two CPUs each: the defaults, and the policies that a process can inherit.
 
+mod scarce;
+
 use std::{fs, thread};
 
 use nodalloc::report::{Problem, Snapshot};
