@@ -77,6 +77,7 @@ pub mod __private {
     pub use linkme;
 
     #[cfg(any(feature = "preload", feature = "override-malloc"))]
+    #[cfg(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable)))]
     pub use crate::global::malloc;
     pub use crate::registry::{LINKED_FACTORIES, LINKED_VISITORS};
 }

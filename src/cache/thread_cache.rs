@@ -46,6 +46,8 @@ pub(crate) struct Cache {
     pub(crate) placed: AtomicBool,
     /// While allocations are watched, the owner may take fewer bytes than this without being seen.
     pub(crate) allowance: AtomicUsize,
+    /// Over the system allocator, bytes that are charged and that the owner has yet to use.
+    pub(crate) credit: AtomicUsize,
     /// Counts the owner's slow paths.
     pub(crate) misses: AtomicU64,
     /// Blocks that owners on other nodes have freed into this cache.
@@ -73,6 +75,7 @@ impl Cache {
             heap,
             placed: AtomicBool::new(false),
             allowance: AtomicUsize::new(0),
+            credit: AtomicUsize::new(0),
             misses: AtomicU64::new(0),
             remote_frees: AtomicU64::new(0),
             sibling: AtomicPtr::new(ptr::null_mut()),

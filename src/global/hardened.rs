@@ -23,11 +23,11 @@ const PIECE: usize = 4096;
 /// Only so much of a block is read, since large ones are often mostly untouched.
 const CHECKED: usize = 4 << 20;
 
-/// A user's back end need not supply zeroes, so rule 1 holds only without one.
+/// Rule 1 needs fresh memory to be zero, which only our own mappings promise.
 static FREE_IS_ZERO: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn start(state: &ProcessState) {
-    FREE_IS_ZERO.store(state.uses_only_builtins(), Relaxed);
+    FREE_IS_ZERO.store(sys::MAPS_PAGES && state.uses_only_builtins(), Relaxed);
 }
 
 fn padded(size: usize, align: usize) -> Option<Layout> {
@@ -193,7 +193,7 @@ pub(super) unsafe fn free(start: *mut u8, layout: Option<Layout>) {
 ///
 /// # Safety
 /// As [`free`].
-#[cfg(any(feature = "preload", feature = "override-malloc"))]
+#[allow(dead_code, reason = "only the C library asks")]
 pub(super) unsafe fn size_of_block(start: *mut u8, claimed: Option<usize>) -> usize {
     // SAFETY: the caller's promise.
     unsafe { Sealed::verify(start, claimed) }.map_or(0, |(_, size)| size)

@@ -39,7 +39,7 @@ impl NodeStats {
         let census = heap.depot.census();
         let mut cached = census.stashed;
         for cache in cache::all().filter(|cache| cache.heap == heap.id()) {
-            cached += cache::cached_bytes(cache);
+            cached += cache::cached_bytes(cache) + cache.credit.load(Relaxed);
             self.remote_frees += cache.remote_frees.load(Relaxed);
         }
         let system = if heap.key.role == Role::System { store.accounts.node.used() } else { 0 };

@@ -1,10 +1,12 @@
 //! The global allocator and the placement handles: the paths that join the other layers.
 
 mod control;
+mod direct;
 mod fast;
 mod hardened;
 mod heap_stats;
 #[cfg(any(feature = "preload", feature = "override-malloc"))]
+#[cfg(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable)))]
 pub mod malloc;
 mod numa_alloc;
 mod placed;

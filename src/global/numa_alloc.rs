@@ -6,7 +6,7 @@ use core::ptr::{self, NonNull};
 
 use super::route::Target;
 use super::start::Caller;
-use super::{fast, hardened};
+use super::{direct, fast, hardened};
 use crate::process::Config;
 
 /// The global allocator.
@@ -44,15 +44,22 @@ impl NumaAlloc {
 
     #[inline(always)]
     fn obtain(&self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
+        if direct::IS_ON {
+            return direct::allocate(layout, zeroed, &self.0);
+        }
         NonNull::new(match zeroed {
             true => fast::allocate_zeroed(layout, &self.0),
             false => fast::allocate(layout, &self.0),
         })
     }
 
-    fn obtain_hardened(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        let block =
-            hardened::allocate(layout, zeroed, |layout, zeroed| self.obtain(layout, zeroed));
+    #[inline(always)]
+    fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
+        let obtain = |layout, zeroed| self.obtain(layout, zeroed);
+        let block = match hardened::IS_ON {
+            true => hardened::allocate(layout, zeroed, obtain),
+            false => self.obtain(layout, zeroed),
+        };
         block.map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 }
@@ -73,18 +80,12 @@ impl fmt::Debug for NumaAlloc {
 unsafe impl GlobalAlloc for NumaAlloc {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if hardened::IS_ON {
-            return self.obtain_hardened(layout, false);
-        }
-        fast::allocate(layout, &self.0)
+        self.allocate(layout, false)
     }
 
     #[inline(always)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        if hardened::IS_ON {
-            return self.obtain_hardened(layout, true);
-        }
-        fast::allocate_zeroed(layout, &self.0)
+        self.allocate(layout, true)
     }
 
     #[inline(always)]
@@ -93,6 +94,8 @@ unsafe impl GlobalAlloc for NumaAlloc {
         unsafe {
             if hardened::IS_ON {
                 hardened::free(block, Some(layout))
+            } else if direct::IS_ON {
+                direct::free(block, layout)
             } else {
                 fast::free(block, layout)
             }
@@ -108,6 +111,11 @@ unsafe impl GlobalAlloc for NumaAlloc {
                 let obtain = |layout, zeroed| self.obtain(layout, zeroed);
                 let resized = hardened::reallocate(block, (old, new), obtain);
                 return resized.map_or(ptr::null_mut(), NonNull::as_ptr);
+            }
+            if direct::IS_ON
+                && let Some(resized) = NonNull::new(direct::resize(block, old, size))
+            {
+                return resized.as_ptr();
             }
             fast::reallocate(block, (old, new), Target::Ambient, |new| fast::allocate(new, &self.0))
         }

@@ -7,8 +7,8 @@ use std::io;
 
 use super::placed::Placed;
 use super::route::{self, Target};
-use super::start;
-use crate::cache::{self, Own, Thread, Upstream};
+use super::{direct, start};
+use crate::cache::{self, Own, SMALL_MAX, Thread, Upstream};
 use crate::heap::{self, Heap, Key, Role, table};
 use crate::process::ProcessState;
 use crate::sys::{self, MemoryPolicy};
@@ -176,8 +176,8 @@ fn is_global() -> bool {
     // The system allocator's blocks are not on the map, but our way to it counts them.
     let count = || table::system().map(|heap| heap.store().extents.load(Relaxed));
     let before = count();
-    let block = black_box(Box::new(0u8));
-    heap::find((&raw const *block).addr()).is_some() || count() != before
+    let block = black_box(Vec::<u8>::with_capacity(if direct::IS_ON { SMALL_MAX + 1 } else { 1 }));
+    heap::find(block.as_ptr().addr()).is_some() || count() != before
 }
 
 /// Puts the thread's previous cache back, after a panic too.

@@ -72,7 +72,7 @@ fn attempt(thread: &mut Thread, heap: &Heap, request: Request) -> Option<Block> 
 #[cold]
 fn recover(thread: &mut Thread, heap: &Heap, request: Request) -> Option<Block> {
     let (size, accounts) = (request.layout.size(), heap.store().accounts);
-    let largest_possible = accounts.limit().unwrap_or(1 << heap::ADDRESS_BITS).max(SMALL_MAX);
+    let largest_possible = accounts.limit().unwrap_or(heap::LAST_ADDRESS).max(SMALL_MAX);
     let mut block = None;
     if size <= largest_possible {
         reclaim::run_builtin(Cause::Failure, thread.own(), || {

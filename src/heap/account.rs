@@ -103,7 +103,7 @@ impl Accounts {
         allocate: impl FnOnce() -> Option<T>,
     ) -> Option<T> {
         // More than an address space: counting it for a moment would look like pressure.
-        if bytes >> super::address_map::ADDRESS_BITS != 0 || !self.node.charge(bytes, overdraft) {
+        if bytes > super::LAST_ADDRESS || !self.node.charge(bytes, overdraft) {
             return None;
         }
         if !self.process.charge(bytes, overdraft) {
@@ -119,7 +119,7 @@ impl Accounts {
     }
 
     /// As [`Self::spend`], for a block that goes from `old` bytes to `new`.
-    pub(super) fn resize<T>(
+    pub(crate) fn resize<T>(
         self,
         (old, new): (usize, usize),
         overdraft: usize,

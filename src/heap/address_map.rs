@@ -16,10 +16,11 @@ use crate::sys::Pages;
 use crate::sys::sync::{AtomicPtr, AtomicU32, AtomicUsize};
 
 const GRANULE_SHIFT: u32 = SMALL_MAX.ilog2();
-const LEAF_SHIFT: u32 = 32;
+const LEAF_SHIFT: u32 = ADDRESS_BITS * 2 / 3;
 const LEAF_LEN: usize = 1 << (LEAF_SHIFT - GRANULE_SHIFT);
 /// The kernel gives out no higher address unless it is asked for one.
-pub(crate) const ADDRESS_BITS: u32 = 48;
+pub(crate) const ADDRESS_BITS: u32 = if usize::BITS < 48 { usize::BITS } else { 48 };
+pub(crate) const LAST_ADDRESS: usize = usize::MAX >> (usize::BITS - ADDRESS_BITS);
 
 const CLASS_BITS: u32 = 8;
 const NO_CLASS: u32 = (1 << CLASS_BITS) - 1;

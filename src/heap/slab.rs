@@ -24,7 +24,7 @@ pub(super) struct Shape {
     pub(super) blocks: u32,
     block_size: usize,
     /// Divides an offset by the block size, exactly for offsets of blocks.
-    reciprocal: usize,
+    reciprocal: u64,
 }
 
 impl Shape {
@@ -51,7 +51,7 @@ impl Shape {
             }
             candidate -= SMALL_MAX;
         }
-        let reciprocal = (1usize << 32).div_ceil(block_size);
+        let reciprocal = (1u64 << 32).div_ceil(block_size as u64);
         Self { size, blocks: (size / block_size) as u32, block_size, reciprocal }
     }
 
@@ -60,9 +60,14 @@ impl Shape {
         unsafe { Layout::from_size_align_unchecked(self.size, SMALL_MAX) }
     }
 
+    #[inline(always)]
+    fn index_of(&self, offset: usize) -> usize {
+        ((offset as u64).wrapping_mul(self.reciprocal) >> 32) as usize
+    }
+
     #[inline]
     pub(super) fn has_block_at(&self, offset: usize) -> bool {
-        let index = offset.wrapping_mul(self.reciprocal) >> 32;
+        let index = self.index_of(offset);
         index < self.blocks as usize && index * self.block_size == offset
     }
 
@@ -232,7 +237,7 @@ impl Slab {
         let offsets = blocks.iter().map(|block| block.wrapping_sub(start));
         let mut count = 0;
         for offset in offsets.take_while(|&offset| offset < shape.size) {
-            let index = (offset * shape.reciprocal) >> 32;
+            let index = shape.index_of(offset);
             // SAFETY: the offset is that of one of the slab's blocks.
             let word = unsafe { bitmap.get_unchecked_mut(index / 64) };
             debug_assert!(*word >> (index % 64) & 1 == 0, "a block was freed twice");

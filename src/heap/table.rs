@@ -20,7 +20,7 @@ use crate::debug::Name;
 use crate::process::ProcessState;
 use crate::source::Mapped;
 use crate::sys::sync::{AtomicPtr, AtomicUsize};
-use crate::sys::{self, ForkPhase, Lock, MemoryPolicy, Pages};
+use crate::sys::{ForkPhase, Lock, MemoryPolicy, Pages};
 use crate::topology::Topology;
 use crate::units::NodeId;
 
@@ -81,16 +81,13 @@ fn system_heap(node: NodeId) -> Option<&'static Heap> {
 /// The heap for allocations from inside the allocator. It runs no user's code.
 pub(crate) fn internal() -> Option<&'static Heap> {
     let key = Key { node: NodeId::new(0), role: Role::Internal, policy: MemoryPolicy::Inherit };
-    if !sys::MAPS_PAGES {
-        return system_heap(key.node);
-    }
     find(&key).or_else(|| add_plain(key))
 }
 
 fn add_plain(key: Key) -> Option<&'static Heap> {
     let source = Mapped::for_heap(key.policy, HugePages::Never);
     let bfc = Bfc::builder().name("internal").source(source).build().ok()?;
-    let bfc = Box::try_new_in(bfc, Pages).ok().filter(|_| sys::MAPS_PAGES)?;
+    let bfc = Box::try_new_in(bfc, Pages).ok()?;
     add(key, Name::new("bfc"), || Box::leak(bfc))
 }
 

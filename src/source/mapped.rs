@@ -7,17 +7,18 @@
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use super::{Capabilities, HostSource, Refusal, Source};
+use super::{Capabilities, HostSource, Refusal, Source, System};
 use crate::config::HugePages;
 use crate::debug::{self, Event};
 use crate::sys::{self, Errno, HUGE_PAGE, MemoryPolicy, WINDOW_SHIFT};
 use crate::units::{NodeId, NodeSet};
 
 /// The addresses that an arena without a limit reserves. It can grow past them, in a new stretch.
-const OPEN_ENDED: usize = 4 << 30;
+const OPEN_ENDED: usize = 4usize.saturating_mul(1 << 30);
 const TOO_LARGE: Refusal = Refusal::new("the region is larger than the address space");
 
-/// A source of anonymous mappings. It is the default one.
+/// A source of anonymous mappings. It is the default one. On platforms other than 64-bit Linux its
+/// regions are blocks of the system allocator.
 ///
 /// ```no_run
 /// use nodalloc::{Bfc, NodeId, source::Mapped};
@@ -102,11 +103,11 @@ impl Mapped {
     ///
     /// # Safety
     /// The mapping is new, and is not used after a refusal.
-    unsafe fn place(&self, address: usize, size: usize) -> Result<(), Refusal> {
+    unsafe fn place(&self, address: usize, size: usize, align: usize) -> Result<(), Refusal> {
         if let Err(Errno(number)) = sys::bind(address, size, &self.policy) {
             let MemoryPolicy::Preferred(node) = self.policy else {
                 // SAFETY: the caller's promise.
-                unsafe { self.release(address, size, 1) };
+                unsafe { self.release(address, size, align) };
                 let refusal = Refusal::new("the kernel will not bind memory to those nodes");
                 return Err(refusal.with_os_error(number));
             };
@@ -159,14 +160,21 @@ impl Source for Mapped {
     fn acquire(&self, size: usize, align: usize) -> Result<usize, Refusal> {
         let size = whole_pages(size)?;
         let align = align.checked_next_power_of_two().ok_or(TOO_LARGE)?;
-        let address = self.map(size, align).map_err(unmappable)?;
+        let address = match sys::MAPS_PAGES {
+            true => self.map(size, align).map_err(unmappable)?,
+            false => System.acquire(size, align.max(sys::page_size()))?,
+        };
         // SAFETY: the mapping is new.
-        unsafe { self.place(address, size) }.map(|()| address)
+        unsafe { self.place(address, size, align) }.map(|()| address)
     }
 
-    unsafe fn release(&self, address: usize, size: usize, _align: usize) {
+    unsafe fn release(&self, address: usize, size: usize, align: usize) {
         let size = size.next_multiple_of(sys::page_size());
-        if self.reserves(address, size) {
+        if !sys::MAPS_PAGES {
+            let align = align.next_power_of_two().max(sys::page_size());
+            // SAFETY: the caller gives up the block, which `acquire` took like this.
+            unsafe { System.release(address, size, align) }
+        } else if self.reserves(address, size) {
             // SAFETY: the caller gives the region up, and the reservation around it is ours.
             unsafe { sys::decommit(address, size) }
         } else {
@@ -180,6 +188,9 @@ impl Source for Mapped {
     }
 
     fn capabilities(&self) -> Capabilities {
+        if !sys::MAPS_PAGES {
+            return System.capabilities();
+        }
         let huge_page_advice = self.huge == HugePages::Auto;
         Capabilities { zeroed: true, discards: true, merges: true, huge_page_advice }
     }
@@ -201,7 +212,7 @@ impl Source for Mapped {
     }
 
     fn plan(&mut self, limit: Option<usize>) -> bool {
-        if core::mem::replace(&mut self.planned, true) {
+        if !sys::MAPS_PAGES || core::mem::replace(&mut self.planned, true) {
             // The reservation may have regions that the new arena does not know of.
             return false;
         }
@@ -219,7 +230,7 @@ impl Source for Mapped {
         let taken = Refusal::new("those addresses are taken");
         let size = whole_pages(size)?;
         let end = address.checked_add(size).ok_or(TOO_LARGE)?;
-        if self.for_heap && end >> WINDOW_SHIFT != address >> WINDOW_SHIFT {
+        if !sys::MAPS_PAGES || self.for_heap && end >> WINDOW_SHIFT != address >> WINDOW_SHIFT {
             return Err(taken);
         }
         if self.reserves(address, size) {
@@ -235,7 +246,7 @@ impl Source for Mapped {
             }
         }
         // SAFETY: the mapping is new.
-        unsafe { self.place(address, size) }
+        unsafe { self.place(address, size, 1) }
     }
 }
 

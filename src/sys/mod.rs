@@ -1,12 +1,15 @@
 //! Everything that depends on the operating system. Nothing here allocates or unwinds.
 
 mod hot_slot;
+#[cfg(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable)))]
 mod linux;
 pub(crate) mod biased;
 mod lock;
 #[cfg(nodalloc_loom)]
 pub(crate) mod model;
 mod pages;
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable))))]
+mod portable;
 #[cfg(not(nodalloc_loom))]
 #[cfg_attr(
     all(
@@ -22,8 +25,10 @@ mod slot;
 pub(crate) mod sync;
 
 use core::fmt;
+use std::path::PathBuf;
 
 pub(crate) use hot_slot::hot_slot;
+#[cfg(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable)))]
 pub(crate) use linux::*;
 pub use lock::ForkPhase;
 #[cfg(feature = "count-locks")]
@@ -39,8 +44,36 @@ pub(crate) use model::{
     sync,
 };
 pub(crate) use pages::Pages;
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable))))]
+pub(crate) use portable::*;
 #[cfg(not(nodalloc_loom))]
 pub(crate) use slot::thread_slot;
+
+use crate::units::{NodeId, NodeSet};
+
+/// Where the kernel takes a range's pages from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum MemoryPolicy {
+    /// Wherever the thread that touches a page first would get it.
+    #[default]
+    Inherit,
+    /// From this node while it has room, then from the nearest that has.
+    Preferred(NodeId),
+    /// From this node only.
+    Bind(NodeId),
+    /// From these nodes in turn.
+    Interleave(NodeSet),
+}
+
+/// Part of a file that is mapped as code.
+pub(crate) struct CodeMapping {
+    pub addresses: core::ops::Range<usize>,
+    pub file_offset: usize,
+    /// The file, as people know it.
+    pub path: PathBuf,
+    /// Where to read it. The executable stays readable after a deployment replaces it.
+    pub contents: PathBuf,
+}
 
 /// Why the kernel refused a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

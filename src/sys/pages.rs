@@ -56,7 +56,8 @@ unsafe impl Allocator for Pages {
             return Err(AllocError);
         }
         let size = mapped_size(layout);
-        let start = cut_from_first_mapping(size).or_else(|| map(size)).ok_or(AllocError)?;
+        let start = super::MAPS_PAGES.then(|| cut_from_first_mapping(size)).flatten();
+        let start = start.or_else(|| map(size)).ok_or(AllocError)?;
         MAPPED.fetch_add(size, Relaxed);
         Ok(NonNull::slice_from_raw_parts(start, size))
     }

@@ -9,7 +9,7 @@ pub(crate) use core::sync::atomic::{
 pub(crate) use std::sync::OnceLock;
 pub(crate) use std::thread::{sleep, yield_now};
 
-pub(crate) use super::linux::{futex_wait, futex_wake, heavy_fence};
+pub(crate) use super::{futex_wait, futex_wake, heavy_fence};
 
 /// How often a thread retries a busy lock before it sleeps.
 pub(crate) const SPINS: u32 = 24;

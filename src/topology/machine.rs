@@ -68,7 +68,8 @@ impl Topology {
         static CURRENT: OnceLock<Topology> = OnceLock::new();
         CURRENT.get_or_init(|| {
             let sysfs = Sysfs(&"/sys");
-            let found = sysfs.nodes("online").ok().and_then(|nodes| Self::read(&sysfs, nodes));
+            let online = sys::MAPS_PAGES.then(|| sysfs.nodes("online").ok()).flatten();
+            let found = online.and_then(|nodes| Self::read(&sysfs, nodes));
             let mut topology = found.unwrap_or_else(Self::without_sysfs);
             topology.live = true;
             topology.refresh();

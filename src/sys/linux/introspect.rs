@@ -7,6 +7,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use crate::sys::CodeMapping;
+
 // The unwinder that the standard library links for panics.
 unsafe extern "C" {
     fn _Unwind_Backtrace(
@@ -39,16 +41,6 @@ pub(crate) fn walk_stack(calls: &mut [usize]) -> &[usize] {
     unsafe { _Unwind_Backtrace(visit, ptr::from_mut(&mut unfilled).cast()) };
     let left = unfilled.len();
     &calls[..calls.len() - left]
-}
-
-/// Part of a file that is mapped as code.
-pub(crate) struct CodeMapping {
-    pub addresses: core::ops::Range<usize>,
-    pub file_offset: usize,
-    /// The file, as people know it.
-    pub path: PathBuf,
-    /// Where to read it. The executable stays readable after a deployment replaces it.
-    pub contents: PathBuf,
 }
 
 /// The code in this process, by address. It allocates.

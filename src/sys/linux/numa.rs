@@ -4,24 +4,11 @@ use core::ffi::{c_int, c_ulong};
 use core::ptr;
 
 use super::{Errno, checked};
+use crate::sys::MemoryPolicy;
 use crate::units::{NodeId, NodeSet};
 
 /// The kernel reads one bit fewer than it is told.
 const MAX_NODE: usize = NodeId::LIMIT + 1;
-
-/// Where the kernel takes a range's pages from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum MemoryPolicy {
-    /// Wherever the thread that touches a page first would get it.
-    #[default]
-    Inherit,
-    /// From this node while it has room, then from the nearest that has.
-    Preferred(NodeId),
-    /// From this node only.
-    Bind(NodeId),
-    /// From these nodes in turn.
-    Interleave(NodeSet),
-}
 
 /// Sets the policy for the pages of a range that are not resident yet.
 pub(crate) fn bind(start: usize, size: usize, policy: &MemoryPolicy) -> Result<(), Errno> {

@@ -1,0 +1,51 @@
+//! One node, which has every CPU and every page.
+
+use super::{Errno, UNSUPPORTED};
+use crate::sys::MemoryPolicy;
+use crate::units::{NodeId, NodeSet};
+
+pub(crate) const CPU_LIMIT: usize = 8192;
+
+pub(crate) fn bind(_start: usize, _size: usize, policy: &MemoryPolicy) -> Result<(), Errno> {
+    let is_met = match *policy {
+        MemoryPolicy::Inherit => true,
+        MemoryPolicy::Preferred(node) | MemoryPolicy::Bind(node) => node == current_node(),
+        MemoryPolicy::Interleave(nodes) => nodes.contains(current_node()),
+    };
+    is_met.then_some(()).ok_or(UNSUPPORTED)
+}
+
+pub(crate) fn inherits_policy() -> bool {
+    false
+}
+
+pub(crate) fn allowed_nodes() -> Result<NodeSet, Errno> {
+    Ok(NodeSet::EMPTY.with(current_node()))
+}
+
+pub(crate) fn current_cpu() -> usize {
+    0
+}
+
+pub(crate) fn current_node() -> NodeId {
+    NodeId::new(0)
+}
+
+/// It does not allocate, as `available_parallelism` does on Linux.
+pub(crate) fn all_allowed_cpus(test: impl FnMut(usize) -> bool) -> bool {
+    // SAFETY: the call has no preconditions.
+    #[cfg(unix)]
+    let count = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize;
+    #[cfg(not(unix))]
+    let count = std::thread::available_parallelism().map_or(1, usize::from);
+    (0..count.min(CPU_LIMIT)).all(test)
+}
+
+pub(crate) fn page_nodes(
+    _start: usize,
+    count: usize,
+    visit: impl FnMut(Option<NodeId>),
+) -> Result<(), Errno> {
+    core::iter::repeat_n(Some(current_node()), count).for_each(visit);
+    Ok(())
+}

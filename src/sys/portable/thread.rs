@@ -1,0 +1,75 @@
+//! Threads. A waiter polls, since the standard library's ways to block may allocate.
+
+use core::cell::RefCell;
+use core::ffi::{CStr, c_void};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::time::Duration;
+
+use arrayvec::ArrayVec;
+
+use crate::sys::thread_slot;
+
+pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
+    const WHILE_BLOCKED: Duration = Duration::from_micros(200);
+    const WHILE_IDLE: Duration = Duration::from_millis(20);
+    if word.load(Relaxed) == expected {
+        std::thread::sleep(timeout.map_or(WHILE_IDLE, |timeout| timeout.min(WHILE_BLOCKED)));
+    }
+}
+
+pub(crate) fn futex_wake(_word: &AtomicU32, _threads: i32) {}
+
+pub(crate) fn heavy_fence() -> bool {
+    false
+}
+
+pub(crate) fn prepare_heavy_fence() -> bool {
+    false
+}
+
+pub(crate) fn spawn(name: &'static CStr, body: extern "C" fn()) -> bool {
+    // Without a size, `spawn` would take the environment's lock, which our caller may hold.
+    let thread = std::thread::Builder::new().stack_size(2 << 20);
+    thread.name(name.to_string_lossy().into()).spawn(move || body()).is_ok()
+}
+
+type OnExit = extern "C" fn(*mut c_void);
+
+pub(crate) struct ExitHook(OnExit);
+
+impl ExitHook {
+    pub(crate) fn new(on_exit: OnExit) -> Option<Self> {
+        Some(Self(on_exit))
+    }
+
+    pub(crate) fn arm(&self) -> bool {
+        struct Armed(RefCell<ArrayVec<OnExit, 4>>);
+        impl Drop for Armed {
+            fn drop(&mut self) {
+                self.0.get_mut().iter().for_each(|on_exit| on_exit(core::ptr::null_mut()));
+            }
+        }
+        std::thread_local! {
+            static ARMED: Armed = const { Armed(RefCell::new(ArrayVec::new_const())) };
+        }
+        ARMED.try_with(|armed| armed.0.borrow_mut().try_push(self.0).is_ok()).unwrap_or(false)
+    }
+}
+
+/// Threads are numbered from 1 as they first ask.
+pub(crate) fn thread_id() -> u32 {
+    static LAST: AtomicU32 = AtomicU32::new(0);
+    thread_slot!(Number);
+    if Number::get() == 0 {
+        Number::set(LAST.fetch_add(1, Relaxed).wrapping_add(1) as usize);
+    }
+    Number::get() as u32
+}
+
+pub(crate) fn thread_token() -> usize {
+    thread_id() as usize
+}
+
+pub(crate) fn thread_name(_id: u32) -> Option<String> {
+    None
+}
