@@ -12,6 +12,9 @@ use crate::source::Source;
 use crate::sys::HUGE_PAGE;
 use crate::sys::biased::Guard;
 
+/// Below this, a heap can be just one barely used slab for each size class.
+const SMALLEST_DENSE: usize = 8 << 20;
+
 /// Follows the resident size, and says when the advice changes.
 pub(super) struct Density {
     pub huge: bool,
@@ -21,7 +24,7 @@ pub(super) struct Density {
 
 impl Default for Density {
     fn default() -> Self {
-        Self { huge: false, mark: HUGE_PAGE }
+        Self { huge: false, mark: SMALLEST_DENSE }
     }
 }
 
