@@ -20,11 +20,12 @@ struct Order {
 #[inline(never)]
 fn scan(rows: usize) -> Vec<Order> {
     let _scope = scope("scan").with_operation("Scan").enter();
-    let order = |row: usize| Order {
-        customer: format!("customer {:07}", row * 7919 % 400_000),
-        note: "fragile ".repeat(8 + row % 24),
-    };
-    (0..rows).map(order).collect()
+    let mut orders = Vec::with_capacity(rows);
+    for row in 0..rows {
+        let customer = format!("customer {:07}", row * 7919 % 400_000);
+        orders.push(Order { customer, note: "fragile ".repeat(8 + row % 24) });
+    }
+    orders
 }
 
 #[inline(never)]
@@ -40,7 +41,11 @@ fn group(orders: &[Order]) -> HashMap<String, Vec<usize>> {
 #[inline(never)]
 fn sort(orders: &[Order]) -> BTreeMap<String, usize> {
     let _scope = scope("sort").with_operation("Sort").enter();
-    orders.iter().map(|order| (order.customer.clone(), order.note.len())).collect()
+    let mut sorted = BTreeMap::new();
+    for order in orders {
+        sorted.insert(order.customer.clone(), order.note.len());
+    }
+    sorted
 }
 
 /// The problem: one order in twenty outlives the others, and keeps their slabs alive.

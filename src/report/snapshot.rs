@@ -139,13 +139,14 @@ impl Profile {
         let stacks = lines.iter().filter_map(|line| line.key.as_ref());
         let symbols = symbols::resolve(&stacks.flat_map(|site| &*site.calls).copied().collect());
         let mut profile = Self { interval, modules: symbols.modules, ..Self::default() };
+        let directory = std::env::current_dir().unwrap_or_default();
         let mut indexes = BTreeMap::new();
         for line in lines {
             let calls = line.key.iter().flat_map(|site| &*site.calls);
             let stack: Vec<_> = calls.flat_map(|call| &symbols.frames[call]).collect();
             let index = |&frame: &&Frame| {
                 *indexes.entry(core::ptr::from_ref(frame)).or_insert_with(|| {
-                    profile.frames.push(frame.clone());
+                    profile.frames.push(frame.seen_from(&directory));
                     profile.frames.len() - 1
                 })
             };
@@ -170,6 +171,10 @@ impl Profile {
         let inside = stack.clone().take_while(|frame| !is_start(frame));
         let mut own: Vec<_> = inside.filter(|&it| !symbols::is_runtime(&self.frames[it])).collect();
         own.reverse();
+        // A closure without a name says nothing, unless its line is the one that allocates.
+        let innermost = own.pop();
+        own.retain(|&frame| !self.frames[frame].name().starts_with("{closure"));
+        own.extend(innermost);
         if own.is_empty() { stack.take(1).collect() } else { own }
     }
 }

@@ -44,7 +44,7 @@ pub(super) fn history(points: &[Point]) -> Markup {
                 line x1=(LEFT) x2=(RIGHT) y1=(level) y2=(level) {}
                 text x=(LEFT - 6.0) y=(level + 4.0) text-anchor="end" { (Bytes(line * grid)) }
                 text x=(x(share)) y=(BOTTOM + 17.0) text-anchor=(if line == 0 { "start" } else { "end" }) {
-                    (format!("{:.1?}", length.mul_f64(share)))
+                    (format!("{:.2} s", length.as_secs_f64() * share))
                 }
             }
             path.kept d=(area(|point| point.held)) {}
@@ -129,6 +129,7 @@ pub(super) fn flame_graph(profile: &Profile, measure: Measure) -> io::Result<Mar
     options.direction = flamegraph::Direction::Inverted;
     options.colors = color::Palette::Basic(color::BasicPalette::Aqua);
     options.bgcolors = "#ffffff".parse().ok();
+    options.image_width = Some(1240);
     options.deterministic = true;
     options.frame_height = FRAME_HEIGHT;
     let mut svg = Vec::new();
@@ -136,7 +137,7 @@ pub(super) fn flame_graph(profile: &Profile, measure: Measure) -> io::Result<Mar
     // The graph's script notes each zoom in the address bar, which a sandboxed frame does not have.
     let document = format!(
         "<body style='margin:0'><script>history.replaceState=()=>{{}}</script>\
-         <style>svg{{width:100%}}</style>{}",
+         <style>svg{{width:100%;height:auto}}</style>{}",
         String::from_utf8_lossy(&svg)
     );
     let height = (FRAME_HEIGHT * (deepest + 1) + 100).min(900);

@@ -22,7 +22,7 @@ pub(super) fn add(elf: &Elf, calls: &mut [&mut Vec<Frame>]) {
         let mut frames = Vec::new();
         while let Ok(Some(addr2line::Frame { function, location, .. })) = found.next() {
             frames.push(Frame {
-                function: function.and_then(|name| Some(demangle(&name.raw_name().ok()?))),
+                function: function.and_then(|name| Some(readable(&name.raw_name().ok()?))),
                 file: location.as_ref().and_then(|location| location.file).map(str::to_owned),
                 line: location.and_then(|location| location.line),
                 ..whole.clone()
@@ -34,4 +34,14 @@ pub(super) fn add(elf: &Elf, calls: &mut [&mut Vec<Frame>]) {
             **call = frames;
         }
     }
+}
+
+/// Where there are only line tables, an inlined function's name is bare, but has all its type arguments.
+fn readable(name: &str) -> String {
+    let name = if name.ends_with('>') {
+        name.split('<').find(|part| !part.is_empty()).unwrap_or(name)
+    } else {
+        name
+    };
+    demangle(name)
 }

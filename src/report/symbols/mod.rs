@@ -9,6 +9,7 @@ mod plumbing;
 use core::fmt;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::path::Path;
 
 use elf::ElfBytes;
 use elf::abi::{PT_LOAD, STT_FUNC};
@@ -59,6 +60,15 @@ impl Frame {
     /// The function, or failing that the place.
     pub fn name(&self) -> String {
         self.function.clone().unwrap_or_else(|| self.place())
+    }
+
+    /// This frame, with its file relative to `directory` if it is inside, and that is not the root.
+    pub(super) fn seen_from(&self, directory: &Path) -> Self {
+        let inside =
+            self.file.as_ref().and_then(|file| Path::new(file).strip_prefix(directory).ok());
+        let inside = inside.filter(|_| directory.parent().is_some());
+        let file = inside.map(|file| file.display().to_string()).or_else(|| self.file.clone());
+        Self { file, ..self.clone() }
     }
 
     /// `file:line`, or failing that `module+offset`.

@@ -37,23 +37,26 @@ fn is_ours(frame: &Frame, our_sources: Option<&str>) -> bool {
 pub(in crate::report) fn is_runtime(frame: &Frame) -> bool {
     const CRATES: [&str; 6] = ["core", "alloc", "std", "hashbrown", "__gnu_cxx", "nodalloc"];
     const SOURCES: [&str; 4] = ["/rustc/", "/rust/deps/", "/lib/rustlib/", "/include/c++/"];
+    const LIBRARIES: [&str; 3] = ["libc.so", "libstdc++.so", "ld-linux"];
     let is_entry_point = || frame.file.is_none() && frame.function.as_deref() == Some("_start");
     is_in(frame, &CRATES)
         || is_entry_point()
         || frame.file.as_ref().is_some_and(|file| SOURCES.iter().any(|part| file.contains(part)))
-        || frame.module.as_ref().is_some_and(|module| module.starts_with("libc.so"))
+        || frame.module.as_ref().is_some_and(|it| LIBRARIES.iter().any(|name| it.starts_with(name)))
 }
 
 pub(in crate::report) fn starts_rust(frame: &Frame) -> bool {
     frame.function.as_deref() == Some("std::rt::lang_start_internal")
 }
 
-/// A stack, innermost first, from the call into the allocator outwards.
-pub(in crate::report) fn without_allocator<'a, 'b>(stack: &'a [&'b Frame]) -> &'a [&'b Frame] {
+/// A stack, innermost first, from the call into the allocator outwards, and without the frames of
+/// scopes and placements.
+pub(in crate::report) fn without_allocator<'a>(stack: &[&'a Frame]) -> Vec<&'a Frame> {
     // The innermost frame is the stack walker's.
     let walker = stack.first().and_then(|frame| frame.file.as_deref());
-    let our_sources = walker.and_then(|file| Some(&file[..file.rfind("/sys/")?]));
+    let our_sources = walker.and_then(|file| Some(&file[..=file.rfind("/sys/")?]));
     let ours = |frame: &&Frame| is_ours(frame, our_sources);
     let plumbing = stack.iter().take_while(|frame| ours(frame) || is_runtime(frame)).count();
-    &stack[stack[..plumbing].iter().rposition(ours).map_or(0, |last| last + 1)..]
+    let caller = stack[..plumbing].iter().rposition(ours).map_or(0, |last| last + 1);
+    stack[caller..].iter().copied().filter(|frame| !ours(frame)).collect()
 }

@@ -75,10 +75,11 @@ pub(crate) fn thread_name(id: u32) -> Option<String> {
     Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
 }
 
-/// A number that all libraries in a process share, and that `exec` changes.
-pub(crate) fn image_id() -> u64 {
+/// A number that all libraries in a process share, and that `exec` changes. It is the remainder
+/// of a stack address, which it does not give away.
+pub(crate) fn image_id() -> usize {
     // SAFETY: the call has no preconditions.
-    unsafe { libc::getauxval(libc::AT_RANDOM) as u64 }
+    unsafe { libc::getauxval(libc::AT_RANDOM) as usize % 65_521 }
 }
 
 /// Runs `handler` when the process exits normally.
