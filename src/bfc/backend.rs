@@ -57,7 +57,9 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Bfc<S, R> {
 
     unsafe fn discard(&self, start: NonNull<u8>, size: usize) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { self.supplier.zero_pages(start, size) }
+        let is_gone = unsafe { self.supplier.zero_pages(start, size) };
+        self.note_hollowing(if is_gone { size } else { 0 });
+        is_gone
     }
 
     fn retained(&self) -> usize {

@@ -20,11 +20,13 @@ pub(super) struct Density {
     pub huge: bool,
     /// Without huge pages, the size that brings them. With them, the highest size since.
     mark: usize,
+    /// The bytes discarded inside live blocks since the arena last grew.
+    hollow: usize,
 }
 
 impl Default for Density {
     fn default() -> Self {
-        Self { huge: false, mark: SMALLEST_DENSE }
+        Self { huge: false, mark: SMALLEST_DENSE, hollow: 0 }
     }
 }
 
@@ -34,12 +36,12 @@ impl Density {
         if resident <= self.mark {
             return false;
         }
-        self.mark = resident;
+        (self.mark, self.hollow) = (resident, 0);
         !core::mem::replace(&mut self.huge, true)
     }
 
     pub(super) fn shrank_to(&mut self, resident: usize) -> bool {
-        if self.huge && resident > self.mark - self.mark / 4 {
+        if self.huge && resident.saturating_sub(self.hollow) > self.mark - self.mark / 4 {
             return false;
         }
         let regrown = resident + HUGE_PAGE.max(resident / 8);
@@ -56,6 +58,13 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         if state.density.grew_to(resident) {
             self.advise_all(&mut state);
         }
+    }
+
+    /// Call after releasing pages inside a live block.
+    pub(super) fn note_hollowing(&self, bytes: usize) {
+        let state = &mut self.state.lock();
+        state.density.hollow = state.density.hollow.saturating_add(bytes);
+        self.note_shrinking(state, bytes);
     }
 
     #[cold]

@@ -78,7 +78,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         (size, resident)
     }
 
-    fn note_shrinking(&self, state: &mut Guard<'_, State>, released: usize) {
+    pub(super) fn note_shrinking(&self, state: &mut Guard<'_, State>, released: usize) {
         let resident = state.resident();
         if released > 0 && state.density.shrank_to(resident) {
             self.advise_all(state);

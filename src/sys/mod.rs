@@ -1,9 +1,9 @@
 //! Everything that depends on the operating system. Nothing here allocates or unwinds.
 
+pub(crate) mod biased;
 mod hot_slot;
 #[cfg(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable)))]
 mod linux;
-pub(crate) mod biased;
 mod lock;
 #[cfg(nodalloc_loom)]
 pub(crate) mod model;

@@ -86,6 +86,29 @@ fn free_pages_between_survivors_go_back_and_the_survivors_are_intact() {
 }
 
 #[test]
+#[ignore = "needs a kernel with transparent huge pages"]
+fn a_thinned_heap_stops_asking_for_huge_pages_which_would_fill_it_again() {
+    let wants_huge_pages = |block: &[u8]| {
+        let smaps = fs::read_to_string("/proc/self/smaps").unwrap();
+        let holds_block = |line: &&str| {
+            let mut ends = line.split(['-', ' ']).map(|end| usize::from_str_radix(end, 16).ok());
+            let range = ends.next().flatten().zip(ends.next().flatten());
+            range.is_some_and(|(start, end)| (start..end).contains(&block.as_ptr().addr()))
+        };
+        let mut mapping = smaps.lines().skip_while(|line| !holds_block(line));
+        mapping.find(|line| line.starts_with("VmFlags:")).unwrap().contains(" hg")
+    };
+    isolated(&[("NODALLOC_RELEASE_AFTER", "never")], || {
+        let mut blocks: Vec<_> = (0..16_384).map(|_| patterned(4096)).collect();
+        assert!(wants_huge_pages(&blocks[0]));
+        // Every slab keeps a block, so the back end gets nothing back.
+        blocks.retain(|block| block.as_ptr().addr().is_multiple_of(64 << 10));
+        nodalloc::trim();
+        assert!(!wants_huge_pages(&blocks[0]));
+    });
+}
+
+#[test]
 fn the_scavenger_sleeps_until_there_is_work() {
     let wake_ups = || {
         let tasks = fs::read_dir("/proc/self/task").unwrap();
