@@ -11,7 +11,7 @@ use crate::backend::{Backend, Block, Span, SpanState};
 use crate::rounder::Rounder;
 use crate::source::{HostSource, Source};
 use crate::stats::Stats;
-use crate::sys::ForkPhase;
+use crate::sys::{ForkPhase, biased};
 
 // SAFETY: blocks are disjoint parts of a host source's regions, which stay until they are empty.
 // A run is fresh only if it has not been handed out since the source zeroed it.
@@ -86,7 +86,7 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Bfc<S, R> {
 
     unsafe fn on_fork(&self, phase: ForkPhase) {
         // SAFETY: the caller's promise.
-        unsafe { phase.apply(&self.state) };
+        unsafe { biased::on_fork(phase, &self.state) };
         if phase == ForkPhase::Child {
             // The threads that were on errands are gone. A region in transit is lost to the child.
             let mut state = self.state.lock();

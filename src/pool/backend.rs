@@ -10,7 +10,7 @@ use crate::backend::{Backend, Block, Span, SpanState};
 use crate::rounder::Rounder;
 use crate::source::HostSource;
 use crate::stats::Stats;
-use crate::sys::{ForkPhase, Pages};
+use crate::sys::{ForkPhase, Pages, biased};
 
 // SAFETY: each block is a region of a host source, with one owner at a time. It is called fresh
 // only on its way from a source that zeroes.
@@ -85,7 +85,7 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Pool<S, R> {
 
     unsafe fn on_fork(&self, phase: ForkPhase) {
         // SAFETY: the caller's promise.
-        unsafe { phase.apply(&self.state) };
+        unsafe { biased::on_fork(phase, &self.state) };
         if phase == ForkPhase::Child {
             // The threads that were at the source are gone, and their buffers with them.
             self.state.lock().promised = 0;

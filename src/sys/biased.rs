@@ -13,7 +13,7 @@ use core::time::Duration;
 
 use lock_api::RawMutex;
 
-use super::lock::{RawLock, count_acquisition};
+use super::lock::{ForkPhase, RawLock, count_acquisition};
 use super::{sync, thread_token};
 
 const FIRST_RUN: u32 = 1 << 10;
@@ -34,6 +34,21 @@ pub(crate) fn lock<const RUN: u32, T>(value: T) -> lock_api::Mutex<RawBiased<RUN
         FENCES.store(if sync::heavy_fence() { WORKING } else { MISSING }, Relaxed);
     }
     lock_api::Mutex::new(value)
+}
+
+/// Takes `lock` or releases it. Even the favourite takes the plain lock here: otherwise a thread
+/// that waits for it would hold that across the fork, and the child would find it held for ever.
+///
+/// # Safety
+/// As [`ForkPhase::apply`].
+pub(crate) unsafe fn on_fork<T>(phase: ForkPhase, lock: &Lock<T>) {
+    // SAFETY: `Before` takes the lock without a guard, and the other phases follow it.
+    unsafe {
+        match phase {
+            ForkPhase::Before => lock.raw().lock_plain(thread_token()),
+            ForkPhase::Parent | ForkPhase::Child => lock.force_unlock(),
+        }
+    }
 }
 
 pub(crate) struct RawBiased<const RUN: u32 = FIRST_RUN> {

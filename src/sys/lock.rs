@@ -111,7 +111,7 @@ impl ForkPhase {
     ///
     /// # Safety
     /// A call for `Parent` or `Child` follows this thread's call for `Before` on the same lock.
-    pub(crate) unsafe fn apply<R: lock_api::RawMutex, T>(self, lock: &lock_api::Mutex<R, T>) {
+    pub(crate) unsafe fn apply<T>(self, lock: &Lock<T>) {
         match self {
             Self::Before => core::mem::forget(lock.lock()),
             // SAFETY: `Before` forgot the guard.

@@ -98,33 +98,58 @@ fn a_source_may_allocate_from_its_own_arena() {
     arena.check_invariants();
 }
 
+/// Forks with the locks of `backend` held, after `meanwhile`. Says whether the child could allocate.
+#[cfg(target_os = "linux")]
+fn a_child_gets(size: usize, backend: &impl Backend, meanwhile: impl FnOnce()) -> bool {
+    use nodalloc::ForkPhase;
+    let (layout, mut status) = (std::alloc::Layout::from_size_align(size, 1).unwrap(), -1);
+    // SAFETY: the phases are in order, and the child leaves without unwinding.
+    unsafe {
+        backend.on_fork(ForkPhase::Before);
+        meanwhile();
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(5);
+            backend.on_fork(ForkPhase::Child);
+            libc::_exit(backend.supply(layout).is_none().into());
+        }
+        backend.on_fork(ForkPhase::Parent);
+        libc::waitpid(child, &mut status, 0);
+    }
+    status == 0
+}
+
 #[test]
 #[cfg(target_os = "linux")]
 fn a_child_forked_in_mid_release_or_mid_growth_has_all_the_room() {
-    use nodalloc::ForkPhase;
     for stop_at in [Call::Discard, Call::Acquire(8 * MIB)] {
         let gate = Gate::new();
         let source = scripted(|_, call| gate.pass(call == stop_at));
         let arena = Bfc::builder().limit(8 * MIB).source(source).build().unwrap();
-        let mut status = -1;
         thread::scope(|scope| {
             scope.spawn(|| (drop(lease(&arena, 8 * MIB)), arena.release_pages(usize::MAX)));
             gate.arrived.wait();
-            // SAFETY: the phases are in order, and the child leaves without unwinding.
-            unsafe {
-                arena.on_fork(ForkPhase::Before);
-                let child = libc::fork();
-                arena.on_fork(if child == 0 { ForkPhase::Child } else { ForkPhase::Parent });
-                if child == 0 {
-                    libc::alarm(5);
-                    libc::_exit(arena.alloc(8 * MIB, 1).is_err().into());
-                }
-                libc::waitpid(child, &mut status, 0);
-            }
+            let has_room = a_child_gets(8 * MIB, &arena, || {});
             gate.opened.wait();
+            assert!(has_room, "{stop_at:?}");
         });
-        assert_eq!(status, 0, "{stop_at:?}");
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_thread_that_had_an_allocator_to_itself_can_fork_while_another_waits_for_it() {
+    fn check(arena: impl nodalloc::Arena + Backend) {
+        (0..5000).for_each(|_| drop(lease(&arena, KIB)));
+        thread::scope(|scope| {
+            assert!(a_child_gets(KIB, &arena, || {
+                scope.spawn(|| arena.stats());
+                thread::sleep(Duration::from_millis(100));
+            }));
+        });
+    }
+    check(Bfc::builder().build().unwrap());
+    check(Pool::builder().build().unwrap());
 }
 
 /// Threads fill, grow and check vectors, while another releases all it can.
