@@ -12,8 +12,9 @@ use crate::source::Source;
 use crate::sys::HUGE_PAGE;
 use crate::sys::biased::Guard;
 
-/// Below this, a heap can be just one barely used slab for each size class.
+/// A heap that has come this far in small steps may be just one barely used slab for each class.
 const SMALLEST_DENSE: usize = 8 << 20;
+const LARGEST_SPARSE_STEP: usize = 256 << 10;
 
 /// Follows the resident size, and says when the advice changes.
 pub(super) struct Density {
@@ -22,18 +23,21 @@ pub(super) struct Density {
     mark: usize,
     /// The bytes discarded inside live blocks since the arena last grew.
     hollow: usize,
+    /// The size after the previous growth.
+    last: usize,
 }
 
 impl Default for Density {
     fn default() -> Self {
-        Self { huge: false, mark: SMALLEST_DENSE, hollow: 0 }
+        Self { huge: false, mark: HUGE_PAGE, hollow: 0, last: 0 }
     }
 }
 
 impl Density {
     #[inline]
     pub(super) fn grew_to(&mut self, resident: usize) -> bool {
-        if resident <= self.mark {
+        let step = resident.saturating_sub(core::mem::replace(&mut self.last, resident));
+        if resident <= self.mark || resident <= SMALLEST_DENSE && step <= LARGEST_SPARSE_STEP {
             return false;
         }
         (self.mark, self.hollow) = (resident, 0);
