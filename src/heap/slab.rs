@@ -46,7 +46,9 @@ impl Shape {
         let (mut size, mut candidate) = (LARGEST_SLAB, LARGEST_SLAB);
         while candidate >= SMALLEST_SLAB && candidate / block_size >= FEWEST_BLOCKS {
             let waste = candidate % block_size;
-            if waste * 32 <= candidate || waste * size <= size % block_size * candidate {
+            let wastes_less =
+                waste * (size / SMALL_MAX) <= size % block_size * (candidate / SMALL_MAX);
+            if waste * 32 <= candidate || wastes_less {
                 size = candidate;
             }
             candidate -= SMALL_MAX;
