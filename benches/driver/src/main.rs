@@ -64,9 +64,6 @@ fn benchmark(options: Options) -> Result<()> {
 fn run(section: &Section, options: &Options) -> Result<Vec<Line>> {
     let table = Table::start(section);
     let measure_and_print = |job| {
-        if section.kind == Kind::Timed {
-            measure::warm_up(job, options.timeout())?;
-        }
         let line = measure::interleaved(job, section.rounds, options.timeout())?;
         table.print(&line);
         Ok(line)

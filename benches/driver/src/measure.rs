@@ -68,10 +68,16 @@ pub struct Line {
     pub cells: Vec<Cell>,
 }
 
-/// One run that is thrown away. In a virtual machine the first process to touch this much memory
-/// also pays for the host's page faults.
-pub fn warm_up(job: &Job, timeout: Duration) -> Result<()> {
-    Cell::default().run(&job.launches[0], timeout)
+/// Writes and frees the huge pages that the next process will get. A virtual machine hands free
+/// memory back to its host within seconds, and whoever touches it next pays many times a fault's cost.
+fn warm_pages() -> Result<()> {
+    const BYTES: usize = 320 << 20;
+    let mut pages = memmap2::MmapMut::map_anon(BYTES)?;
+    // A kernel without huge pages refuses, and has nothing to warm.
+    if pages.advise(memmap2::Advice::HugePage).is_ok() {
+        (0..BYTES).step_by(2 << 20).for_each(|offset| pages[offset] = 1);
+    }
+    Ok(())
 }
 
 /// Each round runs every contender once and starts one further along, so that drift in the machine
@@ -82,6 +88,7 @@ pub fn interleaved(job: &Job, rounds: usize, timeout: Duration) -> Result<Line> 
         for turn in 0..cells.len() {
             let column = (round + turn) % cells.len();
             if cells[column].failure.is_none() {
+                warm_pages()?;
                 cells[column].run(&job.launches[column], timeout)?;
             }
         }
