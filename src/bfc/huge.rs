@@ -9,12 +9,14 @@ use super::Bfc;
 use super::state::State;
 use crate::rounder::Rounder;
 use crate::source::Source;
-use crate::sys::HUGE_PAGE;
 use crate::sys::biased::Guard;
+use crate::sys::{self, HUGE_PAGE};
 
-/// A heap that has come this far in small steps may be just one barely used slab for each class.
-const SMALLEST_DENSE: usize = 8 << 20;
-const LARGEST_SPARSE_STEP: usize = 256 << 10;
+/// Below this, a heap can be just one barely used slab for each size class. So the kernel is asked
+/// how much of it has been written, once per step of growth.
+const SURELY_DENSE: usize = 8 << 20;
+const STEP: usize = 512 << 10;
+const ENOUGH_WRITTEN: usize = HUGE_PAGE - STEP;
 
 /// Follows the resident size, and says when the advice changes.
 pub(super) struct Density {
@@ -23,21 +25,18 @@ pub(super) struct Density {
     mark: usize,
     /// The bytes discarded inside live blocks since the arena last grew.
     hollow: usize,
-    /// The size after the previous growth.
-    last: usize,
 }
 
 impl Default for Density {
     fn default() -> Self {
-        Self { huge: false, mark: HUGE_PAGE, hollow: 0, last: 0 }
+        Self { huge: false, mark: HUGE_PAGE, hollow: 0 }
     }
 }
 
 impl Density {
     #[inline]
     pub(super) fn grew_to(&mut self, resident: usize) -> bool {
-        let step = resident.saturating_sub(core::mem::replace(&mut self.last, resident));
-        if resident <= self.mark || resident <= SMALLEST_DENSE && step <= LARGEST_SPARSE_STEP {
+        if resident <= self.mark {
             return false;
         }
         (self.mark, self.hollow) = (resident, 0);
@@ -59,7 +58,12 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
     #[inline(never)]
     pub(super) fn note_growth(&self, mut state: Guard<'_, State>) {
         let resident = state.resident();
-        if state.density.grew_to(resident) {
+        let Density { huge, mark, .. } = state.density;
+        // One large block needs no evidence.
+        let needs_evidence = (mark + 1..SURELY_DENSE.min(mark + 2 * STEP)).contains(&resident);
+        if !huge && needs_evidence && self.supplier.can.huge_page_advice && !is_written(&state) {
+            state.density.mark = resident + STEP;
+        } else if state.density.grew_to(resident) {
             self.advise_all(&mut state);
         }
     }
@@ -94,6 +98,11 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
             self.transit(state, in_transit, || self.supplier.advise_huge(range.clone(), huge));
         }
     }
+}
+
+fn is_written(state: &State) -> bool {
+    let first = extent_from(state, 0).unwrap_or_default();
+    sys::resident_bytes::<{ SURELY_DENSE / 4096 }>(first) >= ENOUGH_WRITTEN
 }
 
 /// The first run of touching regions at or above `from`.

@@ -48,6 +48,15 @@ pub(crate) unsafe fn discard(start: usize, size: usize) -> bool {
     checked(|| unsafe { libc::madvise(start as *mut _, size, libc::MADV_DONTNEED) }).is_ok()
 }
 
+/// How much of the first `PAGES` pages of a range is resident; 0 if the kernel will not say.
+pub(crate) fn resident_bytes<const PAGES: usize>(range: core::ops::Range<usize>) -> usize {
+    let (mut pages, page) = ([0u8; PAGES], page_size());
+    let size = range.len().min(PAGES * page);
+    // SAFETY: the kernel writes a byte for each page, and reads none of the range.
+    let _ = checked(|| unsafe { libc::mincore(range.start as *mut _, size, pages.as_mut_ptr()) });
+    pages.iter().filter(|&&state| state & 1 == 1).count() * page
+}
+
 /// Asks for huge pages in a range, or for none.
 pub(crate) fn advise_huge(start: usize, size: usize, huge: bool) {
     let advice = if huge { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };

@@ -48,6 +48,10 @@ pub(crate) unsafe fn discard(_start: usize, _size: usize) -> bool {
     false
 }
 
+pub(crate) fn resident_bytes<const PAGES: usize>(_range: core::ops::Range<usize>) -> usize {
+    0
+}
+
 pub(crate) fn advise_huge(_start: usize, _size: usize, _huge: bool) {}
 
 pub(crate) fn next_window() -> usize {
