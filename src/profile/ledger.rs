@@ -14,7 +14,7 @@ use std::sync::Arc;
 use crate::sys::{ForkPhase, Lock};
 
 /// A map that needs no thread-local seed.
-pub(super) type Map<K, V> = HashMap<K, V, BuildHasherDefault<DefaultHasher>>;
+pub(crate) type Map<K, V> = HashMap<K, V, BuildHasherDefault<DefaultHasher>>;
 
 /// What one stack or scope has cost. The figures are estimated from samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -147,7 +147,13 @@ impl<K: Hash + Eq + Clone> Ledger<K> {
         }
         let interest = |account: &Arc<Account>| {
             let usage = self.read(account);
-            (Arc::strong_count(account) == 1).then_some((usage.at_peak, usage.allocated))
+            // Any part in the peak counts for more than any amount allocated.
+            let half = usize::MAX / 2;
+            let interest = match usage.at_peak {
+                0 => usage.allocated.min(half as u64) as usize,
+                bytes => half.saturating_add(bytes),
+            };
+            (Arc::strong_count(account) == 1).then_some(interest)
         };
         let mut idle: Vec<_> = book.accounts.values().filter_map(interest).collect();
         idle.sort_unstable();

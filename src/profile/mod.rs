@@ -30,8 +30,8 @@ use std::sync::Arc;
 
 pub use entered::Entered;
 pub use history::Point;
-pub(crate) use ledger::Line;
 pub use ledger::Usage;
+pub(crate) use ledger::{Line, Map};
 pub(crate) use picking::Countdown;
 pub(crate) use scope::Label;
 pub use scope::{Scope, scope};

@@ -3,11 +3,12 @@
 //! A thread's word is 0 before its first count, [`EXITED`] after its exit, and otherwise points at
 //! its counters, which [`RUNNING`] keeps alive until that same thread removes them.
 
+use core::hash::BuildHasherDefault;
 use core::ptr;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use super::ledger::Map;
 use crate::cache::guarded;
 use crate::sys::{self, ExitHook, ForkPhase, Lock};
 
@@ -15,7 +16,8 @@ const EXITED: usize = 1;
 
 static EXIT_HOOK: OnceLock<Option<ExitHook>> = OnceLock::new();
 static COUNTING: AtomicBool = AtomicBool::new(false);
-static RUNNING: Lock<BTreeMap<usize, (u32, Arc<Counters>)>> = Lock::new(BTreeMap::new());
+static RUNNING: Lock<Map<usize, (u32, Arc<Counters>)>> =
+    Lock::new(Map::with_hasher(BuildHasherDefault::new()));
 static OF_EXITED: Counters = Counters { allocated: AtomicU64::new(0), freed: AtomicU64::new(0) };
 
 sys::thread_slot!(Own);
@@ -98,7 +100,7 @@ pub fn thread_bytes() -> ThreadBytes {
     with_own(Counters::read).unwrap_or_default()
 }
 
-/// The counts of every thread that has any.
+/// The counts of every thread that has any, in no order.
 pub fn threads() -> Vec<ThreadUsage> {
     guarded(|| {
         let line = |id, counters: &Counters| ThreadUsage { id, name: None, bytes: counters.read() };
@@ -107,7 +109,6 @@ pub fn threads() -> Vec<ThreadUsage> {
         let mut lines: Vec<_> = lines.chain([line(None, &OF_EXITED)]).collect();
         drop(running);
         lines.retain(|line| line.bytes != ThreadBytes::default());
-        lines.sort_by_key(|line| line.id);
         lines.iter_mut().for_each(|line| line.name = line.id.and_then(sys::thread_name));
         lines
     })

@@ -1,8 +1,7 @@
 //! The advisor: what is most expensive, by bytes and by time, in three views.
 
-use std::collections::BTreeMap;
-
 use super::findings::{self, Finding};
+use super::grouping::{Groups, top};
 use super::snapshot::{ScopeUsage, Snapshot};
 use super::tree::CodeTree;
 use crate::profile::Usage;
@@ -111,10 +110,13 @@ impl Ranked {
 impl Advice {
     /// The views in the order that reports show them, the one by `first` first.
     pub(super) fn in_order(&self, first: Measure) -> Vec<&Views> {
-        let all = [Some(&self.by_bytes), self.at_peak.as_ref(), Some(&self.by_time)];
-        let mut all: Vec<_> = all.into_iter().flatten().collect();
-        all.sort_by_key(|views| views.measure != first);
-        all
+        match &self.at_peak {
+            Some(at_peak) if at_peak.measure == first => {
+                vec![at_peak, &self.by_bytes, &self.by_time]
+            }
+            Some(at_peak) => vec![&self.by_bytes, at_peak, &self.by_time],
+            None => vec![&self.by_bytes, &self.by_time],
+        }
     }
 }
 
@@ -182,21 +184,13 @@ fn rank<'a>(
     whole: u64,
     advice: &'static str,
 ) -> View<Vec<Ranked>> {
-    let mut sums = BTreeMap::<_, u64>::new();
-    named.for_each(|(name, usage)| *sums.entry(name).or_default() += measure.of(usage));
-    let why_none = if sums.is_empty() { advice } else { NOTHING_SAMPLED };
-    let top = top(sums.into_iter(), |&(_, amount)| amount);
-    let top = top.into_iter().map(|(name, amount)| Ranked::new(name.clone(), amount, whole));
-    let top: Vec<_> = top.collect();
-    if top.is_empty() { View::Missing(why_none) } else { View::Ranked(top) }
-}
-
-/// The [`TOP`] largest that are not zero, largest first, and the earlier of equals.
-pub(super) fn top<T>(items: impl Iterator<Item = T>, amount: impl Fn(&T) -> u64) -> Vec<T> {
-    let mut top = Vec::new();
-    for item in items.filter(|item| amount(item) > 0) {
-        top.insert(top.partition_point(|kept| amount(kept) >= amount(&item)), item);
-        top.truncate(TOP);
+    let mut sums = Groups::new();
+    for (name, usage) in named {
+        sums.value(name.as_str(), || (0, name)).0 += measure.of(usage);
     }
-    top
+    let why_none = if sums.values.is_empty() { advice } else { NOTHING_SAMPLED };
+    sums.values.retain(|&(amount, _)| amount > 0);
+    let ranked = |(amount, name): (u64, &String)| Ranked::new(name.clone(), amount, whole);
+    let top: Vec<_> = top(sums.values, TOP).into_iter().map(ranked).collect();
+    if top.is_empty() { View::Missing(why_none) } else { View::Ranked(top) }
 }

@@ -14,6 +14,7 @@ mod advice;
 pub(crate) mod file;
 mod findings;
 mod format;
+mod grouping;
 mod metrics;
 mod snapshot;
 mod symbols;

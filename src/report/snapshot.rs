@@ -1,8 +1,8 @@
 //! Everything that a report says, as plain data.
 
 use core::time::Duration;
-use std::collections::BTreeMap;
 
+use super::grouping::Groups;
 use super::symbols::{self, Frame, Module};
 use crate::backend::Span;
 use crate::profile::{self, Point, ThreadUsage, Usage};
@@ -136,30 +136,27 @@ impl Snapshot {
 
 impl Profile {
     fn new(interval: usize, lines: Vec<profile::Line<profile::samples::Site>>) -> Self {
-        let stacks = lines.iter().filter_map(|line| line.key.as_ref());
-        let symbols = symbols::resolve(&stacks.flat_map(|site| &*site.calls).copied().collect());
-        let mut profile = Self { interval, modules: symbols.modules, ..Self::default() };
+        fn calls(line: &profile::Line<profile::samples::Site>) -> &[usize] {
+            line.key.as_ref().map_or(&[], |site| &site.calls)
+        }
+        let symbols = symbols::resolve(lines.iter().map(calls).collect::<Vec<_>>().concat());
         let directory = std::env::current_dir().unwrap_or_default();
-        let mut indexes = BTreeMap::new();
-        for line in lines {
-            let calls = line.key.iter().flat_map(|site| &*site.calls);
-            let stack: Vec<_> = calls.flat_map(|call| &symbols.frames[call]).collect();
+        let (mut frames, mut sites) = (Groups::new(), Vec::new());
+        for line in &lines {
+            let mut stack = Vec::new();
+            calls(line).iter().for_each(|&call| stack.extend(symbols.at(call)));
             let index = |&frame: &&Frame| {
-                *indexes.entry(core::ptr::from_ref(frame)).or_insert_with(|| {
-                    profile.frames.push(frame.seen_from(&directory));
-                    profile.frames.len() - 1
-                })
+                frames.position(core::ptr::from_ref(frame).addr(), || frame.seen_from(&directory))
             };
-            let stack = symbols::without_allocator(&stack).iter().map(index).collect();
-            let label = line.key.and_then(|site| site.scope);
-            profile.sites.push(Site {
-                stack,
-                scope: label.as_ref().map(|label| label.path.clone()),
+            let label = line.key.as_ref().and_then(|site| site.scope.as_ref());
+            sites.push(Site {
+                stack: symbols::without_allocator(&stack).iter().map(index).collect(),
+                scope: label.map(|label| label.path.clone()),
                 operation: label.and_then(|label| label.operation.clone()),
                 usage: line.usage,
             });
         }
-        profile
+        Self { interval, sites, frames: frames.values, modules: symbols.modules }
     }
 
     /// The frames of a site that belong to the program, outermost first, as indexes. If all belong

@@ -3,9 +3,8 @@
 //! A run of calls without a real fork is one branch, so four levels are four decisions however
 //! deep the stacks are. The first run is the trunk.
 
-use std::collections::BTreeMap;
-
-use super::advice::{Measure, Ranked, top};
+use super::advice::{Measure, Ranked, TOP};
+use super::grouping::{Groups, top};
 use super::snapshot::Profile;
 use super::symbols::Frame;
 
@@ -73,19 +72,22 @@ fn sum(stacks: &[Stack]) -> u64 {
 impl Builder<'_> {
     /// Groups stacks by their first function, and takes that off. Returns the top groups.
     fn forks<'a>(&self, stacks: &[Stack<'a>]) -> Vec<(Frame, Vec<Stack<'a>>)> {
-        let mut groups = BTreeMap::<&str, (BTreeMap<usize, u64>, Vec<Stack>)>::new();
+        let mut lines = Groups::new();
         for &(stack, amount) in stacks {
             let Some((&first, rest)) = stack.split_first() else { continue };
-            let (lines, stacks) = groups.entry(&self.names[first]).or_default();
-            *lines.entry(first).or_default() += amount;
-            stacks.push((rest, amount));
+            lines.value(first, || (first, Vec::new())).1.push((rest, amount));
         }
-        let groups = top(groups.into_values(), |(_, stacks)| sum(stacks)).into_iter();
-        let at_its_line = |(lines, stacks): (BTreeMap<usize, u64>, _)| {
-            let (frame, _) = lines.into_iter().max_by_key(|&(_, amount)| amount)?;
-            Some((self.frames[frame].clone(), stacks))
-        };
-        groups.filter_map(at_its_line).collect()
+        // Each function's total, the amount and frame of its most expensive line, and its stacks.
+        let mut functions = Groups::new();
+        for (frame, mut stacks) in lines.values {
+            let amount = sum(&stacks);
+            let (total, (line, all)) =
+                functions.value(self.names[frame].as_str(), || (0, ((0, frame), Vec::new())));
+            (*total, *line) = (*total + amount, (amount, frame).max(*line));
+            all.append(&mut stacks);
+        }
+        let groups = top(functions.values, TOP).into_iter();
+        groups.map(|(_, ((_, frame), stacks))| (self.frames[frame].clone(), stacks)).collect()
     }
 
     /// Follows `stacks` to their next fork, adding to `calls`, and returns the branches there.

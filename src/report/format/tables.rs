@@ -2,6 +2,7 @@
 
 use core::time::Duration;
 
+use crate::report::grouping::top;
 use crate::report::{Measure, Snapshot};
 use crate::{Bytes, NodeId, NodeStats};
 
@@ -83,9 +84,7 @@ fn nodes(snapshot: &Snapshot) -> Table {
 
 /// The [`MOST_ROWS`] rows with the largest amounts.
 fn largest(rows: impl Iterator<Item = (u64, Vec<String>)>) -> Vec<Vec<String>> {
-    let mut rows: Vec<_> = rows.collect();
-    rows.sort_unstable();
-    rows.into_iter().rev().take(MOST_ROWS).map(|(_, row)| row).collect()
+    top(rows.collect(), MOST_ROWS).into_iter().map(|(_, row)| row).collect()
 }
 
 fn scopes(snapshot: &Snapshot) -> Table {

@@ -6,7 +6,7 @@ use addr2line::gimli::{Dwarf, EndianSlice, NativeEndian, SectionId};
 use super::{Elf, Frame, demangle};
 
 /// Replaces each single frame with the calls that the debug information has for it, if any.
-pub(super) fn add(elf: &Elf, calls: &mut [&mut Vec<Frame>]) {
+pub(super) fn add(elf: &Elf, calls: &mut [Vec<Frame>]) {
     let uncompressed = |id: SectionId| {
         let header = elf.section_header_by_name(id.name()).ok()??;
         let (bytes, compression) = elf.section_data(&header).ok()?;
@@ -31,7 +31,7 @@ pub(super) fn add(elf: &Elf, calls: &mut [&mut Vec<Frame>]) {
         if let Some(outermost) = frames.last_mut() {
             // Line tables alone have names without their modules.
             outermost.function = whole.function.clone().or(outermost.function.take());
-            **call = frames;
+            *call = frames;
         }
     }
 }

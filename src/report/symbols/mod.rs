@@ -7,7 +7,6 @@ mod lines;
 mod plumbing;
 
 use core::fmt;
-use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::Path;
 
@@ -88,29 +87,42 @@ impl fmt::Display for Frame {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Symbols {
     pub modules: Vec<Module>,
-    /// The calls at each address, innermost first.
-    pub frames: BTreeMap<usize, Vec<Frame>>,
+    /// By address.
+    calls: Vec<Vec<Frame>>,
 }
 
-pub(super) fn resolve(addresses: &BTreeSet<usize>) -> Symbols {
-    let mut symbols = Symbols::default();
-    let bare = |address| Frame { address, ..Frame::default() };
-    symbols.frames.extend(addresses.iter().map(|&address| (address, vec![bare(address)])));
+impl Symbols {
+    fn position(&self, address: usize) -> usize {
+        self.calls.partition_point(|frames| frames[0].address < address)
+    }
+
+    /// The calls at one of the addresses that were resolved, innermost first.
+    pub(super) fn at(&self, address: usize) -> &[Frame] {
+        &self.calls[self.position(address)]
+    }
+}
+
+pub(super) fn resolve(mut addresses: Vec<usize>) -> Symbols {
+    addresses.sort_unstable();
+    addresses.dedup();
+    let bare = |address| vec![Frame { address, ..Frame::default() }];
+    let mut symbols =
+        Symbols { modules: Vec::new(), calls: addresses.into_iter().map(bare).collect() };
     for mapping in sys::code_mappings() {
-        let inside = symbols.frames.range_mut(mapping.addresses.clone());
-        let mut calls: Vec<_> = inside.map(|(_, frames)| frames).collect();
+        let inside =
+            symbols.position(mapping.addresses.start)..symbols.position(mapping.addresses.end);
+        let calls = &mut symbols.calls[inside];
         if calls.is_empty() {
             continue;
         }
-        for frame in calls.iter_mut().flat_map(|frames| frames.iter_mut()) {
+        for frame in calls.iter_mut().map(|frames| &mut frames[0]) {
             frame.module = mapping.path.file_name().map(|name| name.display().to_string());
             frame.offset = frame.address - mapping.addresses.start + mapping.file_offset;
         }
         symbols.modules.push(Module {
-            build_id: describe(&mapping, &mut calls),
+            build_id: describe(&mapping, calls),
             path: mapping.path.display().to_string(),
             addresses: mapping.addresses,
             file_offset: mapping.file_offset,
@@ -121,7 +133,7 @@ pub(super) fn resolve(addresses: &BTreeSet<usize>) -> Symbols {
 
 /// Fills in what the file says of `calls`, which are in order and hold one frame each, with its
 /// offset in the file. Returns the build id.
-fn describe(mapping: &CodeMapping, calls: &mut [&mut Vec<Frame>]) -> Option<String> {
+fn describe(mapping: &CodeMapping, calls: &mut [Vec<Frame>]) -> Option<String> {
     // SAFETY: the process is already running this file from a mapping, so it relies on the file
     // not changing.
     let contents = unsafe { memmap2::Mmap::map(&File::open(&mapping.contents).ok()?) }.ok()?;
@@ -143,9 +155,10 @@ fn describe(mapping: &CodeMapping, calls: &mut [&mut Vec<Frame>]) -> Option<Stri
     }
 }
 
-fn name_functions(elf: &Elf, calls: &mut [&mut Vec<Frame>]) {
+fn name_functions(elf: &Elf, calls: &mut [Vec<Frame>]) {
     let tables = [elf.symbol_table(), elf.dynamic_symbol_table()];
-    for (table, names) in tables.into_iter().flatten().flatten() {
+    for table in tables {
+        let Ok(Some((table, names))) = table else { continue };
         for symbol in table.iter().filter(|symbol| symbol.st_symtype() == STT_FUNC) {
             let index = |offset| calls.partition_point(|call| (call[0].offset as u64) < offset);
             let inside =
