@@ -208,8 +208,11 @@ impl<A: Subject> Model<'_, A> {
             assert!(if A::DIVIDES { piece.size == rounded } else { piece.size >= rounded });
         }
         assert_eq!(stats.allocations, self.allocations);
-        assert_eq!(stats.in_use, live.iter().map(|piece| piece.size).sum());
-        assert_eq!(stats.reserved - stats.in_use, free.iter().map(|piece| piece.size).sum());
+        assert_eq!(stats.in_use, live.iter().map(|piece| piece.size).sum::<usize>());
+        assert_eq!(
+            stats.reserved - stats.in_use,
+            free.iter().map(|piece| piece.size).sum::<usize>()
+        );
         assert_eq!(stats.largest_free_block, free.iter().map(|it| it.size).max().unwrap_or(0));
         assert_eq!(stats.resident, stats.in_use + stats.cached);
         assert!(stats.in_use <= stats.peak_in_use && stats.reserved <= stats.peak_reserved);
