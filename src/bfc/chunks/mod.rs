@@ -224,36 +224,52 @@ impl Chunks {
     fn trim_front(&mut self, id: ChunkId, bytes: usize) {
         let chunk = &mut self.table[id];
         chunk.address += bytes;
-        chunk.size -= bytes;
-        let list = List::of(chunk.size).as_cold_as(chunk.list);
-        self.relink(id, list);
+        let Chunk { size, list, .. } = *chunk;
+        self.set_free_size(id, size - bytes, list, list);
     }
 
     #[inline(always)]
     pub(super) fn free(&mut self, id: ChunkId) {
         let Chunk { address, size, below, above, .. } = self.table[id];
         self.used -= size;
-        let is_free = |id: ChunkId| self.table[id].kind == Kind::Free;
-        // A neighbour's record is kept, for the same reasons as in `allocate`.
-        let merged = match (is_free(below), is_free(above)) {
+        let (lower, upper) = (self.table[below], self.table[above]);
+        // A neighbour's record is kept, for the same reasons as in `cut`.
+        match (lower.kind == Kind::Free, upper.kind == Kind::Free) {
             (false, false) => {
                 self.table[id].kind = Kind::Free;
-                return self.link(id, List::of(size));
+                self.link(id, List::of(size));
             }
             (false, true) => {
                 self.table[above].address = address;
-                above
+                self.remove_between(below, id, above);
+                self.set_free_size(above, upper.size + size, upper.list, List::default());
             }
-            (true, false) => below,
+            (true, false) => {
+                self.remove_between(below, id, above);
+                self.set_free_size(below, lower.size + size, lower.list, List::default());
+            }
             (true, true) => {
                 self.unlink(above);
-                self.absorb(below, above);
-                below
+                if upper.first_fresh.is_some() {
+                    self.join_fresh(below, above);
+                }
+                self.vacate(id);
+                self.remove_between(below, above, upper.above);
+                let size = lower.size + size + upper.size;
+                self.set_free_size(below, size, lower.list, List::default());
             }
-        };
-        self.remove(id);
-        self.table[merged].size += size;
-        self.relink(merged, List::of(self.table[merged].size));
+        }
+    }
+
+    /// Resizes a chunk that is on list `from`, and leaves it as cold as `like`.
+    #[inline(always)]
+    fn set_free_size(&mut self, id: ChunkId, size: usize, from: List, like: List) {
+        self.table[id].size = size;
+        let list = List::of(size).as_cold_as(like);
+        if list != from {
+            self.unlink(id);
+            self.link(id, list);
+        }
     }
 
     /// Moves the end of a used chunk, if the chunk above allows it.
@@ -321,13 +337,21 @@ impl Chunks {
         id
     }
 
-    #[inline(always)]
     fn remove(&mut self, id: ChunkId) {
-        let Chunk { below, above, .. } = self.table[id];
-        self.table[id].kind = Kind::Other;
-        self.table.remove(id);
+        self.remove_between(self.table[id].below, id, self.table[id].above);
+    }
+
+    #[inline(always)]
+    fn remove_between(&mut self, below: ChunkId, id: ChunkId, above: ChunkId) {
         self.table[below].above = above;
         self.table[above].below = below;
+        self.vacate(id);
+    }
+
+    #[inline(always)]
+    fn vacate(&mut self, id: ChunkId) {
+        self.table[id].kind = Kind::Other;
+        self.table.remove(id);
     }
 
     /// Puts a free chunk or a gap on its list. A free one is as cold as `was`.
