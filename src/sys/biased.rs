@@ -7,6 +7,9 @@
 //! 3. Only one thread is ever favoured. So only it writes `inside`, however late it learns that its
 //!    favour has ended.
 //! 4. Each end of a favour doubles the run that earns the next, so the fences stay rare.
+//!
+//! Handing an arena to another core moves many cache lines. So where threads keep colliding, the
+//! loser stands back for a few microseconds, and the holder gets a run of operations.
 
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
 use core::time::Duration;
@@ -18,6 +21,8 @@ use super::{sync, thread_token};
 
 const FIRST_RUN: u32 = 1 << 10;
 const MOST_DOUBLINGS: u32 = 8;
+/// A thread that collides stands back for at most two to this power of pauses.
+const MOST_HEAT: u32 = 8;
 const NOBODY: usize = 0;
 
 pub(crate) type Lock<T> = lock_api::Mutex<RawBiased, T>;
@@ -55,12 +60,14 @@ pub(crate) struct RawBiased<const RUN: u32 = FIRST_RUN> {
     plain: RawLock,
     favourite: sync::AtomicUsize,
     inside: sync::AtomicU32,
-    /// How the holder came in. Only a holder touches this and the fields below.
+    /// How the holder came in. Only a holder writes this and the fields below.
     holds_plain: AtomicBool,
     candidate: AtomicUsize,
     latest: AtomicUsize,
     run: AtomicU32,
     doublings: AtomicU32,
+    /// Rises when a thread takes over after a collision, and falls when one does without.
+    heat: AtomicU32,
 }
 
 // SAFETY: the plain lock excludes all threads but the favourite, and rule 2 excludes that one.
@@ -74,6 +81,7 @@ unsafe impl<const RUN: u32> RawMutex for RawBiased<RUN> {
         latest: AtomicUsize::new(NOBODY),
         run: AtomicU32::new(0),
         doublings: AtomicU32::new(0),
+        heat: AtomicU32::new(0),
     };
     type GuardMarker = lock_api::GuardNoSend;
 
@@ -111,13 +119,23 @@ unsafe impl<const RUN: u32> RawMutex for RawBiased<RUN> {
 impl<const RUN: u32> RawBiased<RUN> {
     #[inline(never)]
     fn lock_plain(&self, thread: usize) {
-        self.plain.lock();
+        let collided = !self.plain.try_lock();
+        if collided {
+            (0..1u32 << self.heat.load(Relaxed)).for_each(|_| core::hint::spin_loop());
+            self.plain.lock();
+        }
         if self.favourite.load(Relaxed) != NOBODY {
             self.end_favour();
         }
         self.holds_plain.store(true, Relaxed);
-        let run = if self.latest.load(Relaxed) == thread { self.run.load(Relaxed) + 1 } else { 0 };
-        self.latest.store(thread, Relaxed);
+        let mut run = self.run.load(Relaxed) + 1;
+        if self.latest.load(Relaxed) != thread {
+            self.latest.store(thread, Relaxed);
+            let heat = self.heat.load(Relaxed);
+            let heat = if collided { MOST_HEAT.min(heat + 2) } else { heat.saturating_sub(1) };
+            self.heat.store(heat, Relaxed);
+            run = 0;
+        }
         self.run.store(run, Relaxed);
         if run >= RUN << self.doublings.load(Relaxed) {
             self.favour(thread);
