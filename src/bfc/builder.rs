@@ -110,8 +110,9 @@ impl<S: Source, R: Rounder> BfcBuilder<S, R> {
             |cause| AllocError::report(name, first, 1, cause, Stats { limit, ..Stats::default() });
 
         let mut supplier = Supplier::new(name, limit, self.source, self.rounder);
-        let contiguous = !fixed && supplier.can.merges && supplier.source.plan(limit);
-        let state = biased::lock(State::new().ok_or_else(|| fail(Cause::Metadata))?);
+        let home = if !fixed && supplier.can.merges { supplier.source.plan(limit) } else { None };
+        let state = biased::lock(State::new(home).ok_or_else(|| fail(Cause::Metadata))?);
+        let contiguous = home.is_some();
         let arena =
             Bfc { state, changes: AtomicU32::new(0), supplier, fixed, contiguous, retry, hooks };
         if first > 0 {

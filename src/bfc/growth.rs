@@ -106,7 +106,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         let stretch_ends = match adjoining.map(|site| self.map(state, site)) {
             Some(Ok(_)) => return Ok(()),
             Some(Err(cause)) => cause != Cause::Limit,
-            None => state.home.is_none(),
+            None => false,
         };
         let address =
             self.map(state, Site { address: None, least: size, most: usize::MAX, align })?;
@@ -120,9 +120,14 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
     fn adjoining_site(&self, state: &State, size: usize, align: usize) -> Option<Site> {
         let home = state.home?;
         let sites = state.chunks.openings().filter_map(|opening| {
-            // The lowest gap reaches down to address 0, but only its part above home is ours.
-            let start = if opening.gap.start == 0 { home } else { opening.gap.start };
-            let block = (start - opening.free_below).checked_next_multiple_of(align)?;
+            // A gap that reaches below home is ours only from there.
+            let at_home = opening.gap.start < home && opening.gap.contains(&home);
+            let (start, free) =
+                if at_home { (home, 0) } else { (opening.gap.start, opening.free_below) };
+            if start == 0 && home != 0 {
+                return None;
+            }
+            let block = (start - free).checked_next_multiple_of(align)?;
             let needed = block.checked_add(size)?.checked_sub(start)?;
             let most = opening.gap.end.checked_sub(start).filter(|&most| most > 0)?;
             let site = Site { address: Some(start), least: needed.min(most), most, align: 1 };

@@ -31,7 +31,7 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new() -> Option<Self> {
+    pub(super) fn new(home: Option<usize>) -> Option<Self> {
         Some(Self {
             chunks: Chunks::new()?,
             index: Index::new()?,
@@ -42,7 +42,7 @@ impl State {
             density: Density::default(),
             errands: Errands::default(),
             regions: Vec::new_in(Pages),
-            home: None,
+            home,
             map_cursor: ChunkId::NONE,
         })
     }

@@ -32,10 +32,10 @@ pub struct Mapped {
     huge: HugePages,
     for_heap: bool,
     planned: bool,
-    /// Addresses that this value owns, and maps on demand.
+    /// Addresses that this value owns, and maps on demand. Only `acquire_at` uses them.
     reservation: Range<usize>,
-    /// Where the next stretch starts, or 0. Whoever swaps it out may use it.
-    home: AtomicUsize,
+    /// The window of a refused request, or 0. The next request gets it.
+    unused_window: AtomicUsize,
 }
 
 impl Mapped {
@@ -71,32 +71,22 @@ impl Mapped {
     }
 
     pub(crate) const fn with(policy: MemoryPolicy, huge: HugePages, for_heap: bool) -> Self {
-        let home = AtomicUsize::new(0);
-        Self { policy, huge, for_heap, planned: false, reservation: 0..0, home }
+        let unused_window = AtomicUsize::new(0);
+        Self { policy, huge, for_heap, planned: false, reservation: 0..0, unused_window }
     }
 
     fn reserves(&self, address: usize, size: usize) -> bool {
         self.reservation.contains(&address) && size <= self.reservation.end - address
     }
 
-    /// Maps the first region of a stretch if one is due, and any other where the kernel likes.
+    /// Maps a region where the kernel likes, or at the start of a new window for a heap's arena.
     fn map(&self, size: usize, align: usize) -> Result<usize, Errno> {
-        let mut home = self.home.swap(0, Relaxed);
-        if home == 0 && self.for_heap && self.planned {
-            home = sys::next_window();
+        let mut hint = self.unused_window.swap(0, Relaxed);
+        if hint == 0 && self.for_heap && self.planned {
+            hint = sys::next_window();
         }
-        let mapped = if self.reserves(home, size) && home.is_multiple_of(align) {
-            // SAFETY: no region of the reservation is live while `home` is set.
-            unsafe { sys::commit(home, size) }.map(|()| home)
-        } else {
-            map_aligned(size, align, |size| {
-                sys::map(home, size).map(|start| start.expose_provenance().get())
-            })
-        };
-        if mapped.is_err() && home != 0 {
-            self.home.store(home, Relaxed);
-        }
-        mapped
+        let map = |size| sys::map(hint, size).map(|start| start.expose_provenance().get());
+        map_aligned(size, align, map).inspect_err(|_| self.unused_window.store(hint, Relaxed))
     }
 
     /// Applies the policies to a new mapping, or releases it.
@@ -211,19 +201,18 @@ impl Source for Mapped {
         sys::advise_huge(address, size, huge);
     }
 
-    fn plan(&mut self, limit: Option<usize>) -> bool {
+    fn plan(&mut self, limit: Option<usize>) -> Option<usize> {
         if !sys::MAPS_PAGES || core::mem::replace(&mut self.planned, true) {
             // The reservation may have regions that the new arena does not know of.
-            return false;
+            return None;
         }
-        if !self.for_heap
-            && let Ok(size) = whole_pages(limit.unwrap_or(OPEN_ENDED))
-            && let Ok(start) = map_aligned(size, HUGE_PAGE, sys::reserve)
-        {
-            self.reservation = start..start + size;
-            *self.home.get_mut() = start;
+        if self.for_heap {
+            return Some(sys::next_window()).filter(|&window| window != 0);
         }
-        true
+        let size = whole_pages(limit.unwrap_or(OPEN_ENDED)).ok()?;
+        let start = map_aligned(size, HUGE_PAGE, sys::reserve).ok()?;
+        self.reservation = start..start + size;
+        Some(start)
     }
 
     unsafe fn acquire_at(&self, address: usize, size: usize) -> Result<(), Refusal> {
@@ -234,7 +223,6 @@ impl Source for Mapped {
             return Err(taken);
         }
         if self.reserves(address, size) {
-            self.home.store(0, Relaxed);
             // SAFETY: the range is reserved, and the caller says that no region overlaps it.
             unsafe { sys::commit(address, size) }.map_err(unmappable)?;
         } else {

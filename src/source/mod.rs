@@ -143,16 +143,17 @@ pub trait Source: Send + Sync {
     fn advise_huge(&self, _address: usize, _size: usize, _huge: bool) {}
 
     /// Tells a source that merges regions that one arena will grow in it, up to `limit`. Returns
-    /// true if the next region starts a stretch that [`acquire_at`](Self::acquire_at) can continue.
-    fn plan(&mut self, _limit: Option<usize>) -> bool {
-        false
+    /// the start of a stretch of addresses for [`acquire_at`](Self::acquire_at), if it has one.
+    fn plan(&mut self, _limit: Option<usize>) -> Option<usize> {
+        None
     }
 
-    /// Makes a region at a given address. It counts as acquired with an alignment of 1.
+    /// Makes a region at a given address. It counts as acquired with an alignment of 1. It must
+    /// refuse addresses that [`acquire`](Self::acquire) has given out, or that others use.
     ///
     /// # Safety
-    /// [`plan`](Self::plan) returned true. `address` is aligned to the granularity, and the range
-    /// overlaps no region of this source that is live or being acquired.
+    /// The caller got an address from [`plan`](Self::plan). `address` is aligned to the granularity,
+    /// and the range overlaps no region from this method that is live or being acquired.
     unsafe fn acquire_at(&self, _address: usize, _size: usize) -> Result<(), Refusal> {
         Err(Refusal::new("the source chooses its own addresses"))
     }

@@ -146,8 +146,8 @@ impl<S: Source, V: Visitor> Source for Visited<S, V> {
         self.source.advise_huge(address, size, huge);
     }
 
-    fn plan(&mut self, limit: Option<usize>) -> bool {
-        self.visitor.is_empty() && self.source.plan(limit)
+    fn plan(&mut self, limit: Option<usize>) -> Option<usize> {
+        if self.visitor.is_empty() { self.source.plan(limit) } else { None }
     }
 
     unsafe fn acquire_at(&self, address: usize, size: usize) -> Result<(), Refusal> {

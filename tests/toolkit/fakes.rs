@@ -86,7 +86,7 @@ impl<F: Fn(usize, Call) -> bool + Send + Sync> Source for Scripted<F> {
         Capabilities { merges: self.merges, ..self.inner.capabilities() }
     }
 
-    fn plan(&mut self, limit: Option<usize>) -> bool {
+    fn plan(&mut self, limit: Option<usize>) -> Option<usize> {
         self.inner.plan(limit)
     }
 }

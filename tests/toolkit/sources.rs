@@ -103,6 +103,18 @@ fn an_arena_over_the_system_allocator_aligns() {
 }
 
 #[test]
+fn an_arena_that_borrows_the_source_of_another_gets_addresses_of_its_own() {
+    let owner = Bfc::builder().limit(64 * MIB).build().unwrap();
+    let guest = Bfc::builder().source(owner.source()).build().unwrap();
+    let mut blocks = Vec::new();
+    for _ in 0..16 {
+        blocks.extend([guest.alloc(2 * MIB, 1).unwrap(), owner.alloc(2 * MIB, 1).unwrap()]);
+    }
+    blocks.sort_unstable();
+    assert!(blocks.is_sorted_by(|lower, upper| lower + 2 * MIB <= *upper));
+}
+
+#[test]
 fn a_thousand_arenas_each_grow_in_one_piece() {
     let arenas = Vec::from_iter((0..1000).map(|_| Bfc::builder().limit(GIB / 8).build().unwrap()));
     let first = Vec::from_iter(arenas.iter().map(|arena| arena.alloc(256, 1).unwrap()));
