@@ -159,7 +159,7 @@ impl<A: Subject> Model<'_, A> {
         let fits =
             free.any(|it| it.address.next_multiple_of(align) + rounded <= it.address + it.size);
         let reserved = self.subject.stats().reserved;
-        let growing = size % 5 == 0;
+        let growing = size.is_multiple_of(5);
         let block =
             if growing { self.subject.supply_growing(layout) } else { self.subject.supply(layout) };
         if A::DIVIDES && fits {
