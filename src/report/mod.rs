@@ -1,6 +1,6 @@
 //! Reports: who holds the memory, and what to do about it.
 //!
-//! `NODALLOC_REPORT=heap.txt` writes one at exit. [`write`] does it at any time, for instance in a
+//! `NODALLOC_REPORT=heap.txt` writes one at exit. [`write()`] does it at any time, for instance in a
 //! handler for `/debug/heap`:
 //!
 //! ```
