@@ -1,5 +1,4 @@
-//! A fast NUMA-aware allocator.
-#![allow(dead_code, unused_imports, unused_macros)]
+#![doc = include_str!("../README.md")]
 
 mod sys;
 mod units;

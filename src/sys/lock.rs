@@ -11,7 +11,6 @@ use super::sync::{self, AtomicU32, Ordering::*};
 const LONGEST_SLEEP: Duration = Duration::from_millis(5);
 
 pub(crate) type Lock<T> = lock_api::Mutex<RawLock, T>;
-pub(crate) type Guard<'a, T> = lock_api::MutexGuard<'a, RawLock, T>;
 
 pub(crate) struct RawLock {
     held: AtomicU32,

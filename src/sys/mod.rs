@@ -31,9 +31,9 @@ pub(crate) use hot_slot::hot_slot;
 #[cfg(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable)))]
 pub(crate) use linux::*;
 pub use lock::ForkPhase;
+pub(crate) use lock::Lock;
 #[cfg(feature = "count-locks")]
 pub use lock::lock_acquisitions;
-pub(crate) use lock::{Guard, Lock};
 #[cfg(nodalloc_loom)]
 pub(crate) use model::{
     os::{

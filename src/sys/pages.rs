@@ -2,24 +2,15 @@
 
 use core::alloc::Layout;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicUsize, Ordering::*};
+use core::sync::atomic::Ordering::*;
 
 use allocator_api2::alloc::{AllocError, Allocator};
 
 use super::sync::{self, AtomicPtr};
 
-static MAPPED: AtomicUsize = AtomicUsize::new(0);
-
 /// An allocator of whole, zeroed pages, for `allocator_api2`'s `Vec` and `Box`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Pages;
-
-impl Pages {
-    /// The bytes that all tables have mapped. Only their touched pages are resident.
-    pub(crate) fn mapped() -> usize {
-        MAPPED.load(Relaxed)
-    }
-}
 
 fn mapped_size(layout: Layout) -> usize {
     layout.size().max(1).next_multiple_of(super::page_size())
@@ -58,7 +49,6 @@ unsafe impl Allocator for Pages {
         let size = mapped_size(layout);
         let start = super::MAPS_PAGES.then(|| cut_from_first_mapping(size)).flatten();
         let start = start.or_else(|| map(size)).ok_or(AllocError)?;
-        MAPPED.fetch_add(size, Relaxed);
         Ok(NonNull::slice_from_raw_parts(start, size))
     }
 
@@ -67,7 +57,6 @@ unsafe impl Allocator for Pages {
     }
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
-        MAPPED.fetch_sub(mapped_size(layout), Relaxed);
         // SAFETY: the caller gives up these pages, which `allocate` mapped.
         unsafe { super::unmap(start.addr().get(), mapped_size(layout)) }
     }
