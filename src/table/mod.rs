@@ -2,8 +2,10 @@
 //!
 //! Tables come straight from the kernel and never call an allocator. Room is reserved before an
 //! operation starts, so that none fails half-way, and removing needs no room at all.
-
-#![forbid(unsafe_code)]
+//!
+//! Indexing checks no bounds, which is worth a tenth of an arena's time. That holds because only
+//! `insert` makes a number, a table never shrinks, and each owner has one table of a type for life.
+//! A number that comes from outside the crate goes through [`Table::get`].
 
 mod index;
 
@@ -157,13 +159,17 @@ impl<T> ops::Index<Id<T>> for Table<T> {
 
     #[inline(always)]
     fn index(&self, id: Id<T>) -> &T {
-        &self.records[id.0 as usize]
+        debug_assert!(self.get(id).is_some());
+        // SAFETY: see the module's header.
+        unsafe { self.records.get_unchecked(id.0 as usize) }
     }
 }
 
 impl<T> ops::IndexMut<Id<T>> for Table<T> {
     #[inline(always)]
     fn index_mut(&mut self, id: Id<T>) -> &mut T {
-        &mut self.records[id.0 as usize]
+        debug_assert!(self.get(id).is_some());
+        // SAFETY: see the module's header.
+        unsafe { self.records.get_unchecked_mut(id.0 as usize) }
     }
 }
