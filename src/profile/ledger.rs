@@ -261,7 +261,7 @@ mod tests {
                 ledger.credit(&ledger.open(key), weight(size));
                 live[key] -= size;
             }
-            if live.iter().sum::<usize>() > at_peak.iter().sum() {
+            if live.iter().sum::<usize>() > at_peak.iter().sum::<usize>() {
                 at_peak = live;
             }
             for Line { key, usage, .. } in ledger.lines() {

@@ -159,7 +159,7 @@ impl<T> ops::Index<Id<T>> for Table<T> {
 
     #[inline(always)]
     fn index(&self, id: Id<T>) -> &T {
-        debug_assert!(self.get(id).is_some());
+        debug_assert!((id.0 as usize) < self.records.len());
         // SAFETY: see the module's header.
         unsafe { self.records.get_unchecked(id.0 as usize) }
     }
@@ -168,7 +168,7 @@ impl<T> ops::Index<Id<T>> for Table<T> {
 impl<T> ops::IndexMut<Id<T>> for Table<T> {
     #[inline(always)]
     fn index_mut(&mut self, id: Id<T>) -> &mut T {
-        debug_assert!(self.get(id).is_some());
+        debug_assert!((id.0 as usize) < self.records.len());
         // SAFETY: see the module's header.
         unsafe { self.records.get_unchecked_mut(id.0 as usize) }
     }

@@ -31,7 +31,7 @@ pub struct Operators {
     throw_bad_alloc: Option<NonNull<c_void>>,
 }
 
-/// The table that [`__hook_into_libc`] defines.
+/// The table that `__hook_into_libc` defines.
 #[inline(always)]
 pub fn operators() -> &'static Operators {
     unsafe extern "C" {
