@@ -13,6 +13,8 @@ static ALLOC: NumaAlloc = NumaAlloc::new();
 const MACHINE: Machine = Machine { atomics: 320, ..crate::MACHINE };
 /// Each of these small blocks has pages of its own.
 const SMALL: Layout = Layout::new::<[u8; 32 << 10]>();
+const UNCACHED: Layout = Layout::new::<[u8; 1 << 20]>();
+/// Enough to start the scavenger.
 const LARGE: Layout = Layout::new::<[u8; 40 << 20]>();
 
 impl Blocks {
@@ -47,26 +49,29 @@ fn assert_all_come_back() {
     assert!(spans(0).iter().chain(&spans(1)).all(|span| span.state != SpanState::InUse));
 }
 
-fn two_threads_allocate() {
-    let blocks = Blocks::new();
-    let other = blocks.spawn(0, |blocks| blocks.allocate(SMALL));
-    for block in [blocks.allocate(SMALL), other.join()] {
-        blocks.free(block, SMALL);
-    }
-}
-
-/// Full fences leave fewer stale values to try. The next test has them, on a shorter path.
 #[test]
-fn two_threads_make_the_first_call() {
-    let machine = Machine { preemptions: 1, full_fences: true, ..crate::MACHINE };
-    model::check(Machine { atomics: 112, ..machine }, two_threads_allocate);
+fn two_threads_start_the_allocator() {
+    model::check(Machine { preemptions: 1, atomics: 80, ..MACHINE }, || {
+        let start = || nodalloc::stats().nodes[0].backend;
+        let other = spawn_on(0, start);
+        assert_eq!([start(), other.join()], [nodalloc::debug::Name::new("bfc"); 2]);
+        let blocks = Blocks::new();
+        blocks.cycle::<1>();
+    });
 }
 
 #[test]
 fn two_threads_make_the_first_heap() {
     model::check(Machine { preemptions: 1, atomics: 112, ..MACHINE }, || {
+        // What the first call and the first arena do would multiply the runs.
         nodalloc::set_limit(None);
-        two_threads_allocate();
+        let _first = nodalloc::Bfc::builder().build();
+        let blocks = Blocks::new();
+        let other = blocks.spawn(0, |blocks| blocks.allocate(SMALL));
+        for block in [blocks.allocate(SMALL), other.join()] {
+            blocks.free(block, SMALL);
+        }
+        assert!(spans(0).is_sorted_by(|one, next| one.address < next.address), "two heaps for one");
     });
 }
 
@@ -76,7 +81,10 @@ fn a_block_goes_to_the_owner_of_its_bin_or_to_a_thief() {
         let blocks = Blocks::new();
         let spare = blocks.allocate(SMALL);
         blocks.cycle::<2>();
-        let thief = spawn_on(0, nodalloc::trim);
+        let thief = blocks.spawn(0, |blocks| {
+            nodalloc::trim();
+            blocks.cycle::<1>();
+        });
         let popped = blocks.allocate(SMALL);
         blocks.free(spare, SMALL);
         thief.join();
@@ -120,7 +128,7 @@ fn blocks_pass_from_a_consumer_back_to_their_producer() {
 
 #[test]
 fn a_new_thread_adopts_the_cache_of_one_that_exits() {
-    model::check(MACHINE, || {
+    model::check(Machine { preemptions: 1, ..MACHINE }, || {
         let blocks = Blocks::new();
         blocks.cycle::<1>();
         [(); 2].map(|()| blocks.spawn(0, Blocks::cycle::<1>)).into_iter().for_each(Handle::join);
@@ -133,7 +141,11 @@ fn without_a_heavy_fence_a_thief_leaves_an_adopted_cache_alone() {
     model::check(Machine { has_heavy_fence: false, ..MACHINE }, || {
         let blocks = Blocks::new();
         blocks.spawn(0, Blocks::cycle::<2>).join();
-        let heir = blocks.spawn(0, |blocks| blocks.allocate(SMALL));
+        let heir = blocks.spawn(0, |blocks| {
+            // This adopts the cache without opening a bin, so the next call takes the fast path.
+            blocks.free(blocks.allocate(UNCACHED), UNCACHED);
+            blocks.allocate(SMALL)
+        });
         nodalloc::trim();
         let kept = heir.join();
         blocks.cycle::<3>();
@@ -149,7 +161,7 @@ fn the_scavenger_never_sleeps_through_a_free() {
         let blocks = Blocks::new();
         blocks.spawn(0, Blocks::cycle::<1>).join();
         let block = blocks.allocate(LARGE);
-        blocks.free(block, LARGE);
+        blocks.spawn(0, move |blocks| blocks.free(block, LARGE));
         model::rest();
         let retained = spans(0).into_iter().filter(|span| span.state == SpanState::Retained);
         assert!(retained.map(|span| span.size).sum::<usize>() < LARGE.size() / 2);
