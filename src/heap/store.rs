@@ -184,3 +184,25 @@ impl Store {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::heap::table;
+
+    /// Any other address counts as a block of the system allocator, which may lie close by, or
+    /// get this one's place later.
+    #[test]
+    fn an_extent_is_on_the_map_only_at_its_start_and_while_it_lives() {
+        let store = table::internal().unwrap().store();
+        let extent = Extent::new(Layout::new::<[u8; 1 << 20]>(), Wish::None).unwrap();
+        let start = store.allocate(extent).unwrap().start.addr().get();
+        let granule = (start - start % SMALL_MAX..).step_by(16).take(SMALL_MAX / 16);
+        let on_the_map =
+            || Vec::from_iter(granule.clone().filter(|&at| address_map::find(at).is_some()));
+        assert_eq!(on_the_map(), [start]);
+        // SAFETY: the extent is live, and is not used again.
+        unsafe { store.free(start) };
+        assert!(on_the_map().is_empty());
+    }
+}
