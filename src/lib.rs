@@ -1,4 +1,5 @@
 #![doc = include_str!("../README.md")]
+#![cfg_attr(nodalloc_loom, allow(dead_code, unused_imports, reason = "the model replaces parts"))]
 
 mod sys;
 mod units;
