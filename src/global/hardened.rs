@@ -11,7 +11,7 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use super::{slow, start};
+use super::{fast, slow, start};
 use crate::heap::{self, Entry, table};
 use crate::process::ProcessState;
 use crate::sys;
@@ -185,7 +185,7 @@ pub(super) unsafe fn free(start: *mut u8, layout: Option<Layout>) {
             stop("double free", start, "is being freed by two threads");
         }
         block.wipe(0, size);
-        slow::free(start, block.entry.layout());
+        fast::free(start, block.entry.layout());
     }
 }
 
