@@ -1,4 +1,7 @@
 //! The memory limit of the process's control group, in either version of cgroups.
+//!
+//! Any thread may come here from `malloc`, with a stack of 16 KiB. So paths are filled in where they
+//! lie, and the steps are not inlined into one frame.
 
 use core::fmt::Display;
 
@@ -30,8 +33,9 @@ pub(crate) fn resolve(limit: Limit) -> usize {
 
 /// As [`memory_limit`], in the file system under `root`.
 fn limit_under(root: &dyn Display) -> Option<usize> {
-    let group = Group::find(root)?;
-    let (mount, hidden) = group.mount(root)?;
+    let (mut group, mut mount) = (Group { version_1: false, path: Path::new() }, Path::new());
+    group.find(root)?;
+    let hidden = group.mount(root, &mut mount)?;
     let file = if group.version_1 { "memory.limit_in_bytes" } else { "memory.max" };
     let mut tightest = UNLIMITED;
     let mut read = |directory: &str, file: &str, prefix: &str| {
@@ -62,29 +66,31 @@ fn names_memory(list: &str) -> bool {
 
 impl Group {
     /// Where both versions are in use, the memory controller belongs to version 1 if that lists it.
-    fn find(root: &dyn Display) -> Option<Self> {
-        let mut found = None::<Self>;
+    #[inline(never)]
+    fn find(&mut self, root: &dyn Display) -> Option<()> {
+        let mut found = None;
         let visit = |line: &str| {
             if let Some((controllers, path)) =
                 line.split_once(':').and_then(|l| l.1.split_once(':'))
                 && (names_memory(controllers) || controllers.is_empty() && found.is_none())
                 && let Ok(path) = Path::from(path.trim_end_matches('/'))
             {
-                found = Some(Self { version_1: !controllers.is_empty(), path });
+                (self.version_1, self.path, found) = (!controllers.is_empty(), path, Some(()));
             }
         };
         sys::read_fields(format_args!("{root}/proc/self/cgroup"), b'\n', visit).ok()?;
         found
     }
 
-    /// The mount that shows most of the hierarchy, and how many bytes of `path` lie above it.
-    fn mount(&self, root: &dyn Display) -> Option<(Path, usize)> {
-        let mut best = None::<(Path, usize)>;
+    /// Finds the mount that shows most of the hierarchy, and says how many bytes of `path` lie above it.
+    #[inline(never)]
+    fn mount(&self, root: &dyn Display, mount: &mut Path) -> Option<usize> {
+        let mut best = None;
         let visit = |line: &str| {
-            if let Some(mount) = self.mounted_by(line)
-                && best.as_ref().is_none_or(|best| mount.1 <= best.1)
+            if let Some((point, hidden)) = self.mounted_by(line)
+                && best.is_none_or(|best| hidden <= best)
             {
-                best = Some(mount);
+                best = unescape(point, mount).map(|()| hidden);
             }
         };
         sys::read_fields(format_args!("{root}/proc/self/mountinfo"), b'\n', visit).ok()?;
@@ -92,7 +98,8 @@ impl Group {
     }
 
     /// Reads `ID PARENT DEVICE TOP MOUNT ... - TYPE SOURCE OPTIONS`.
-    fn mounted_by(&self, line: &str) -> Option<(Path, usize)> {
+    #[inline(never)]
+    fn mounted_by<'a>(&self, line: &'a str) -> Option<(&'a str, usize)> {
         let (mount, file_system) = line.split_once(" - ")?;
         let mut file_system = file_system.split(' ');
         let ours = match (file_system.next()?, self.version_1) {
@@ -100,8 +107,9 @@ impl Group {
             (kind, version_1) => kind == "cgroup2" && !version_1,
         };
         let mut paths = mount.split(' ').skip(3).filter(|_| ours);
-        let hidden = self.length_of(&unescape(paths.next()?)?)?;
-        Some((unescape(paths.next()?)?, hidden))
+        let mut top = Path::new();
+        unescape(paths.next()?, &mut top)?;
+        Some((paths.next()?, self.length_of(&top)?))
     }
 
     /// The length of `top` within `path`, if it is this group or one above it.
@@ -112,15 +120,16 @@ impl Group {
 }
 
 /// The kernel writes spaces and backslashes in octal.
-fn unescape(text: &str) -> Option<Path> {
+fn unescape(text: &str, path: &mut Path) -> Option<()> {
     let mut pieces = text.split('\\');
-    let mut path = Path::from(pieces.next()?).ok()?;
+    path.clear();
+    path.try_push_str(pieces.next()?).ok()?;
     for piece in pieces {
         let (code, rest) = piece.split_at_checked(3)?;
         path.try_push(u8::from_str_radix(code, 8).ok()?.into()).ok()?;
         path.try_push_str(rest).ok()?;
     }
-    Some(path)
+    Some(())
 }
 
 #[cfg(test)]

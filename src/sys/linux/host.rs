@@ -78,6 +78,7 @@ impl Drop for File {
 
 /// Shows `visit` the pieces of a file's first line between `separator`s, or all its lines if that
 /// is a newline. Pieces that are empty, not UTF-8 or longer than [`LONGEST_TEXT`] are skipped.
+#[inline(never)]
 pub(crate) fn read_fields(
     path: fmt::Arguments<'_>,
     separator: u8,
