@@ -72,9 +72,12 @@ impl Sealed {
             0 => stop("double free", start, "is free already"),
             seal => seal ^ block.key(),
         };
-        // SAFETY: the range ends at the seal.
-        if size > block.room || !is_zero(unsafe { block.checked_bytes(size..block.room) }) {
+        if size > block.room {
             stop("overflow", start, "has been written past its end");
+        }
+        // SAFETY: the range ends at the seal.
+        if !is_zero(unsafe { block.checked_bytes(size..block.room) }) {
+            sys::die(format_args!("overflow: {start:p} has been written past its {size} bytes"));
         }
         if let Some(claimed) = claimed.filter(|&claimed| claimed != size) {
             sys::die(format_args!("wrong size: {start:p} has {size} bytes, not {claimed}"));
