@@ -102,7 +102,8 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
 
 fn is_written(state: &State) -> bool {
     let first = extent_from(state, 0).unwrap_or_default();
-    sys::resident_bytes::<{ SURELY_DENSE / 4096 }>(first) >= ENOUGH_WRITTEN
+    sys::resident_bytes(first.start..first.end.min(first.start.saturating_add(SURELY_DENSE)))
+        >= ENOUGH_WRITTEN
 }
 
 /// The first run of touching regions at or above `from`.

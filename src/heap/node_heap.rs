@@ -13,6 +13,9 @@ use crate::debug::Name;
 use crate::sys::{self, MemoryPolicy};
 use crate::units::NodeId;
 
+/// Clearing this much takes long enough to ask the kernel first whether it is resident at all.
+const WORTH_A_LOOK: usize = 4 << 20;
+
 /// What a heap's memory is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -81,20 +84,28 @@ impl Heap {
             return Some(Block { start: NonNull::new(block[0] as *mut u8)?, fresh: 0..0 });
         }
         let block = self.store().allocate(Extent::new(layout, wish)?)?;
-        if self.key.role == Role::FirstTouch && block.fresh.len() < layout.size() {
-            self.forget_pages(block.start, layout.size());
+        let used_before = layout.size().saturating_sub(block.fresh.len());
+        let is_first_touch = self.key.role == Role::FirstTouch && used_before > 0;
+        if is_first_touch || wish == Wish::Zeroed && used_before >= WORTH_A_LOOK {
+            return Some(self.without_old_pages(block, layout.size(), is_first_touch));
         }
         Some(block)
     }
 
-    /// Drops the pages of a new block, so that its next writers get their own.
-    fn forget_pages(&self, start: NonNull<u8>, size: usize) {
-        let page = sys::page_size();
-        let skipped = start.align_offset(page);
-        let size = size.saturating_sub(skipped) / page * page;
-        if size > 0 {
-            // SAFETY: these are whole pages of a block that nobody has written yet.
-            unsafe { self.store().backend.discard(start.add(skipped), size) };
+    /// Drops the pages of a new block: `always`, so that its next writers get their own, or else if
+    /// its earlier owners left most of them unwritten, since clearing would make those resident.
+    fn without_old_pages(&self, block: Block, size: usize, always: bool) -> Block {
+        let (page, address) = (sys::page_size(), block.start.as_ptr() as usize);
+        let pages = address.next_multiple_of(page)..(address + size) / page * page;
+        let is_sparse = || sys::resident_bytes(pages.clone()) < (size - block.fresh.len()) / 2;
+        if pages.is_empty() || !(always || is_sparse()) {
+            return block;
+        }
+        let fresh = pages.start - address..pages.end - address;
+        // SAFETY: these are whole pages of a block that nobody has written yet.
+        match unsafe { self.store().backend.discard(block.start.add(fresh.start), fresh.len()) } {
+            true => Block { fresh, ..block },
+            false => block,
         }
     }
 

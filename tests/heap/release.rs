@@ -176,6 +176,20 @@ fn a_loop_that_reuses_its_buffers_takes_no_faults() {
 }
 
 #[test]
+fn a_zeroed_table_that_is_barely_written_stays_small_when_its_memory_is_reused() {
+    isolated(&[("NODALLOC_RELEASE_AFTER", "never")], || {
+        for round in 0..4 {
+            let mut table = std::hint::black_box(vec![0u8; 512 * MIB]);
+            let written = (0..4).map(|at| at * 100 * MIB + 5);
+            assert!(written.clone().all(|at| table[at] == 0), "round {round}");
+            written.for_each(|at| table[at] = 1);
+            assert!(resident() < 32 * MIB, "{} in round {round}", resident());
+            std::hint::black_box(table);
+        }
+    });
+}
+
+#[test]
 fn memory_that_small_blocks_used_serves_large_ones() {
     isolated(&[("NODALLOC_RELEASE_AFTER", "never")], || {
         for (low, high) in [(6, 10), (20, 23), (11, 14), (15, 18), (6, 10)] {

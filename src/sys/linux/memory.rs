@@ -48,13 +48,17 @@ pub(crate) unsafe fn discard(start: usize, size: usize) -> bool {
     checked(|| unsafe { libc::madvise(start as *mut _, size, libc::MADV_DONTNEED) }).is_ok()
 }
 
-/// How much of the first `PAGES` pages of a range is resident; 0 if the kernel will not say.
-pub(crate) fn resident_bytes<const PAGES: usize>(range: core::ops::Range<usize>) -> usize {
-    let (mut pages, page) = ([0u8; PAGES], page_size());
-    let size = range.len().min(PAGES * page);
-    // SAFETY: the kernel writes a byte for each page, and reads none of the range.
-    let _ = checked(|| unsafe { libc::mincore(range.start as *mut _, size, pages.as_mut_ptr()) });
-    pages.iter().filter(|&&state| state & 1 == 1).count() * page
+/// How much of a range is resident. What the kernel will not tell of counts as not.
+pub(crate) fn resident_bytes(range: core::ops::Range<usize>) -> usize {
+    const PAGES: usize = 2048;
+    let page = page_size();
+    let count = |start: usize| {
+        let (mut pages, size) = ([0u8; PAGES], (range.end - start).min(PAGES * page));
+        // SAFETY: the kernel writes a byte for each page, and reads none of the range.
+        let _ = checked(|| unsafe { libc::mincore(start as *mut _, size, pages.as_mut_ptr()) });
+        pages.iter().map(|&state| u16::from(state & 1)).sum::<u16>() as usize * page
+    };
+    range.clone().step_by(PAGES * page).map(count).sum()
 }
 
 /// Asks for huge pages in a range, or for none.

@@ -48,7 +48,7 @@ pub(crate) unsafe fn discard(_start: usize, _size: usize) -> bool {
     false
 }
 
-pub(crate) fn resident_bytes<const PAGES: usize>(_range: core::ops::Range<usize>) -> usize {
+pub(crate) fn resident_bytes(_range: core::ops::Range<usize>) -> usize {
     0
 }
 
