@@ -28,11 +28,12 @@ pub mod tracking;
 
 mod arena;
 
+mod cache;
+
 mod registry;
 
 mod process;
 
-mod cache;
 mod heap;
 
 pub mod profile;

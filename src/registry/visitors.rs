@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 
 use super::Registry;
+use crate::cache::guarded;
 use crate::source::{Refusal, Region, Visitor};
 
 /// Copying one allocates nothing.
@@ -38,13 +39,15 @@ impl Visitor for Held {
 #[derive(Clone, Default)]
 pub struct Visitors(pub(super) ArrayVec<Held, { Registry::CAPACITY }>);
 
+// Behind the guard even where a node's allocator is called directly: the global allocator has the
+// same visitors, so one that allocates under its own lock would otherwise be called again.
 impl Visitor for Visitors {
     fn on_acquire(&self, region: Region) -> Result<(), Refusal> {
-        self.0[..].on_acquire(region)
+        guarded(|| self.0[..].on_acquire(region))
     }
 
     fn on_release(&self, region: Region) {
-        self.0[..].on_release(region);
+        guarded(|| self.0[..].on_release(region));
     }
 
     fn is_empty(&self) -> bool {

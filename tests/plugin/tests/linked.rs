@@ -1,5 +1,6 @@
 //! Another crate's factory and visitor reach the global allocator by being linked.
 
+use std::cell::Cell;
 use std::ffi::CString;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -18,11 +19,31 @@ impl Visitor for Counter {
     fn on_release(&self, _: Region) {}
 }
 
+/// Allocates as it is shown a region, as one that keeps a list under a lock would.
+struct Lister;
+
+thread_local! {
+    /// While this thread is looking, how often it has been shown a region.
+    static VISITS: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+impl Visitor for Lister {
+    fn on_acquire(&self, _: Region) -> Result<(), Refusal> {
+        if VISITS.replace(VISITS.get().map(|visits| visits + 1)) == Some(0) {
+            std::hint::black_box(Vec::<u8>::with_capacity(9 << 20));
+        }
+        Ok(())
+    }
+
+    fn on_release(&self, _: Region) {}
+}
+
 static MAPPED: Counter = Counter(AtomicUsize::new(0));
 const RIVAL: Factory = Factory::new("rival", 399, |_| None);
 
 #[global_allocator]
-static ALLOC: NumaAlloc = NumaAlloc::with(Config::new().factories(&[RIVAL]).visitors(&[&MAPPED]));
+static ALLOC: NumaAlloc =
+    NumaAlloc::with(Config::new().factories(&[RIVAL]).visitors(&[&MAPPED, &Lister]));
 
 #[test]
 fn the_linked_factory_wins_by_priority() {
@@ -40,6 +61,15 @@ fn linked_and_configured_visitors_see_the_heaps_regions() {
     Vec::<u8>::new().try_reserve_exact(1 << 27).unwrap();
     assert!(MAPPED.0.load(Relaxed) - before >= 1 << 27);
     assert!(Vec::<u8>::new().try_reserve_exact(1 << 29).is_err());
+}
+
+#[test]
+fn a_visitor_that_allocates_is_not_called_from_inside_itself() {
+    let state = nodalloc::ProcessState::global();
+    let node = state.allocator(state.topology().home_node()).unwrap();
+    VISITS.set(Some(0));
+    nodalloc::Backend::supply(&node, std::alloc::Layout::new::<[u8; 5 << 20]>()).unwrap();
+    assert_eq!(VISITS.take(), Some(1));
 }
 
 #[test]
