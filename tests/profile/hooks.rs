@@ -102,6 +102,8 @@ fn the_fast_path_runs_the_same_instructions_while_nobody_listens() {
             recorded(false, || {});
             nodalloc::profile::stop();
         }
+        // The bin is filled first, since a traced refill would make that second heap.
+        pairs();
         RECORDER.wants[0].store(state == "busy", Relaxed);
         RECORDER.wants[1].store(state == "slow paths", Relaxed);
         trace::refresh();
