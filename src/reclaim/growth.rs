@@ -10,8 +10,8 @@ use crate::topology;
 const REVIEW_EVERY: usize = 1 << 20;
 /// From this resident size on, the heap is worth a scavenger and a look at the cgroup.
 const LARGE: usize = 32 << 20;
-/// A growing heap may retain this much beyond its peak, or an eighth of the peak.
-const SLACK: usize = 32 << 20;
+/// A growing heap may retain this much beyond its peak, or a quarter of the peak.
+const SLACK: usize = 64 << 20;
 
 static IS_LARGE: AtomicBool = AtomicBool::new(false);
 /// The resident size above which nothing is retained, for the cgroup's sake.
@@ -49,7 +49,7 @@ fn make_room(heap: &Heap) {
     // the working set. Releasing others in exchange would fault for ever.
     if growth.novel.swap(0, Relaxed) > 0 {
         let peak = PROCESS.peak();
-        ceiling = ceiling.min(peak + SLACK.max(peak / 8));
+        ceiling = ceiling.min(peak + SLACK.max(peak / 4));
     }
     let mut excess = (used + retained).saturating_sub(ceiling).min(retained);
     for heap in table::all() {
