@@ -169,10 +169,10 @@ unsafe fn give_back(
         if thread.cache().is_none() {
             UncachedFrees::set(UncachedFrees::get().saturating_add(1));
             (UncachedFrees::get() > FREES_BEFORE_A_CACHE).then_some(())?;
-            // The first cache must be that of the thread's own node.
-            route::heap_for(thread, start::started()?, Target::Ambient, 0)?;
-            thread.cache()?;
         }
+        // A thread that only frees has to follow its node too, and its first cache must be that node's.
+        route::heap_for(thread, start::started()?, Target::Ambient, 0)?;
+        thread.cache()?;
         thread.cache_for(heap.id(), heap.meta())
     });
     // SAFETY: the caller's promise, and the cache is this heap's.

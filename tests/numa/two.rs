@@ -75,7 +75,12 @@ guest_tests! {
         alone(&[], &[], || {
             for (consumer, expected) in [(0, None), (1, Some(Problem::CrossNodeFrees))] {
                 let blocks = on(0, || (0..50_000).map(|_| written(64)).collect::<Vec<_>>());
-                on(consumer, || drop(blocks));
+                // The consumer comes from the other node, and after moving only frees.
+                on(1 - consumer, || {
+                    written(100_000);
+                    pin(consumer);
+                    drop(blocks);
+                });
                 let findings = Snapshot::take().advice().findings;
                 assert_eq!(findings.first().map(|finding| finding.problem), expected);
             }
