@@ -13,8 +13,9 @@ use crate::debug::Name;
 use crate::sys::{self, MemoryPolicy};
 use crate::units::NodeId;
 
-/// Clearing this much takes long enough to ask the kernel first whether it is resident at all.
-const WORTH_A_LOOK: usize = 4 << 20;
+/// Before clearing this much, the kernel is asked whether it is resident at all. For less, the
+/// faults that follow a wrong guess cost more than the memory is worth.
+const WORTH_A_LOOK: usize = 32 << 20;
 
 /// What a heap's memory is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
