@@ -105,11 +105,11 @@ fn soak() {
             samples.push(resident());
             if samples.len().is_multiple_of(60) {
                 let (minute, size) = (samples.len() / 60, median(&samples[samples.len() - 60..]));
-                let (live, steps) = (nodalloc::stats().total.memory.in_use, steps.load(Relaxed));
+                let (heap, steps) = (nodalloc::stats().total, steps.load(Relaxed));
+                let nodalloc::Stats { in_use, cached, metadata, .. } = heap.memory;
+                let sizes = [size, in_use, cached, heap.slab_slack, metadata].map(|it| it / MIB);
                 println!(
-                    "{minute}: {steps} steps, {} MiB live, {} resident",
-                    live / MIB,
-                    size / MIB
+                    "{minute}: {steps} steps; MiB resident, live, cached, slack, metadata: {sizes:?}"
                 );
             }
         }
