@@ -124,9 +124,19 @@ impl Slots {
     /// Makes room for `wanted` slots, keeping the first `kept`. Returns false if there is no memory.
     /// Every call on one array passes the same `meta`.
     pub(crate) fn reserve(&mut self, wanted: usize, kept: usize, meta: &Meta) -> bool {
-        if wanted <= self.len {
-            return true;
+        wanted <= self.len || self.replace(wanted, kept, meta)
+    }
+
+    /// As [`Self::reserve`], and gives back an array that is several times too large.
+    pub(crate) fn fit(&mut self, wanted: usize, kept: usize, meta: &Meta) -> bool {
+        let wanted = wanted.max(kept);
+        if self.len > 4 * wanted.max(LINE / size_of::<usize>()) {
+            self.replace(wanted, kept, meta);
         }
+        self.reserve(wanted, kept, meta)
+    }
+
+    fn replace(&mut self, wanted: usize, kept: usize, meta: &Meta) -> bool {
         let len = wanted.next_power_of_two().max(LINE / size_of::<usize>());
         let Some(start) = meta.take(len * size_of::<usize>()) else { return false };
         let mut old = core::mem::replace(self, Self { start: start.as_ptr() as usize, len });
@@ -136,5 +146,22 @@ impl Slots {
             unsafe { meta.give(record, old.len * size_of::<usize>()) };
         }
         true
+    }
+}
+
+#[cfg(all(test, not(nodalloc_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_array_that_is_far_too_large_shrinks_keeps_its_blocks_and_is_reused() {
+        let (meta, mut first, mut second) = (Meta::new(), Slots::EMPTY, Slots::EMPTY);
+        assert!(first.fit(2048, 0, &meta));
+        let large = first.address(0);
+        first.as_mut_slice()[..20].fill(7);
+        assert!(first.fit(600, 20, &meta) && first.len() == 2048);
+        assert!(first.fit(4, 20, &meta) && first.len() == 32);
+        assert_eq!(first.as_mut_slice()[..20], [7; 20]);
+        assert!(second.fit(2000, 0, &meta) && second.address(0) == large);
     }
 }

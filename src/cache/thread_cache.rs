@@ -226,7 +226,7 @@ impl Own {
                 // SAFETY: the caller's promise.
                 unsafe { self.rebalance(ledger, class, heap) };
             }
-        } else if stack.slots.reserve(capacity, len, heap.meta()) {
+        } else if stack.slots.fit(capacity, len, heap.meta()) {
             stack.capacity = capacity as u32;
         } else {
             ledger.budget.give_up(extra);
@@ -246,6 +246,7 @@ impl Own {
         let len = bin.settle(stack);
         // SAFETY: the caller's promise.
         let len = unsafe { keep_newest(stack, class, len, capacity as usize, heap) };
+        stack.slots.fit(capacity as usize, len, heap.meta());
         bin.open(stack, len);
     }
 }

@@ -1,7 +1,7 @@
 //! Finds the most frequent keys of a stream under a memory budget. Whenever the table cannot grow,
 //! it is spilled to partition files, which are then merged one at a time.
 //!
-//! `cargo run --release --example query-with-spill`
+//! `cargo run --release --example query_with_spill`
 
 use std::error::Error;
 use std::fs::File;

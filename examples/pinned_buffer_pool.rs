@@ -1,7 +1,7 @@
 //! Checksums a file through buffers that are locked in memory, as a device's would be. A visitor
 //! locks each buffer once, when the pool first gets it, so the reads themselves never call `mlock`.
 //!
-//! `cargo run --release --example pinned-buffer-pool [FILE]`
+//! `cargo run --release --example pinned_buffer_pool [FILE]`
 
 use std::error::Error;
 use std::fs::File;
