@@ -69,6 +69,7 @@ fn take_spare(heap: HeapId) -> Option<&'static Cache> {
 /// Gives up ownership. The blocks stay, for the next owner or for a thief.
 pub(super) fn abandon(cache: &'static Cache) {
     point(&cache.sibling, None);
+    point(&cache.recent, None);
     let mut first = spares_of(cache.heap).lock();
     point(&cache.next_spare, first.replace(cache));
 }

@@ -78,6 +78,23 @@ impl Own {
         // SAFETY: a ring has one owner.
         Some(unsafe { Own::new(cache) })
     }
+
+    /// The sibling that [`Self::remember`] last noted, if it is for `heap`.
+    #[inline(always)]
+    pub(crate) fn recent_for(self, heap: HeapId) -> Option<Own> {
+        let recent = follow(&self.recent).filter(|recent| recent.heap == heap)?;
+        // SAFETY: it is in the same ring, and the note is dropped when the ring is.
+        Some(unsafe { Own::new(recent) })
+    }
+
+    /// As [`Self::sibling_for`], and notes the result.
+    #[inline]
+    pub(crate) fn remember(self, heap: HeapId) -> Option<Own> {
+        // A placeholder finds no real heap, and so is never written.
+        let sibling = self.sibling_for(heap).filter(|_| heap != HeapId::NONE)?;
+        point(&self.recent, Some(sibling.get()));
+        Some(sibling)
+    }
 }
 
 extern "C" fn on_exit(_: *mut core::ffi::c_void) {

@@ -54,6 +54,8 @@ pub(crate) struct Cache {
     pub(crate) remote_frees: AtomicU64,
     /// The next in the ring of the owner's caches, or null without an owner.
     pub(super) sibling: AtomicPtr<Cache>,
+    /// The cache in that ring that was last asked for by heap, or null.
+    pub(super) recent: AtomicPtr<Cache>,
     pub(super) next_spare: AtomicPtr<Cache>,
     /// The next in the list of all caches.
     pub(super) older: AtomicPtr<Cache>,
@@ -79,6 +81,7 @@ impl Cache {
             misses: AtomicU64::new(0),
             remote_frees: AtomicU64::new(0),
             sibling: AtomicPtr::new(ptr::null_mut()),
+            recent: AtomicPtr::new(ptr::null_mut()),
             next_spare: AtomicPtr::new(ptr::null_mut()),
             older: AtomicPtr::new(ptr::null_mut()),
             ledger: Lock::new(Ledger {

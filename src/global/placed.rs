@@ -29,12 +29,18 @@ impl Placed {
         table::get(self.heap).map_or(Target::Local, Target::Heap)
     }
 
+    /// This handle's cache, if the thread has used no other handle's since. It is small enough to inline.
     #[inline(always)]
+    fn recent_cache(self) -> Option<Own> {
+        cache::current().recent_for(self.heap)
+    }
+
+    #[inline]
     fn cache(self) -> Option<Own> {
         let current = cache::current();
         match self.heap {
             HeapId::NONE => (!current.placed.load(Relaxed)).then_some(current),
-            heap => current.sibling_for(heap),
+            heap => current.remember(heap),
         }
     }
 
@@ -63,7 +69,9 @@ impl Placed {
                 }
             }
         }
-        match SizeClass::small(layout).and_then(|class| self.cache()?.pop(class, layout.size())) {
+        match SizeClass::small(layout)
+            .and_then(|class| self.recent_cache()?.pop(class, layout.size()))
+        {
             // SAFETY: as above.
             Some(block) => Some(unsafe { fast::cleared_if(zeroed, block, layout) }),
             None => otherwise(self, layout, zeroed),
@@ -74,15 +82,25 @@ impl Placed {
     /// `block` is live, came from a handle with this layout, and is not used again.
     #[inline(always)]
     unsafe fn free(self, block: NonNull<u8>, layout: Layout) {
-        // SAFETY: the caller's promise; an empty block is not a real one.
+        #[inline(never)]
+        unsafe extern "C" fn otherwise(block: *mut u8, size: usize, align: usize, heap: u16) {
+            // SAFETY: these come from a layout.
+            let layout = unsafe { Layout::from_size_align_unchecked(size, align) };
+            let cache = Placed { heap: HeapId(heap) }.cache();
+            // SAFETY: the caller's promise; an empty block is not a real one.
+            unsafe {
+                if size > 0 && !cache.is_some_and(|it| fast::push_small(it, block, layout)) {
+                    fast::free_otherwise(block, size, align);
+                }
+            }
+        }
+        let block = block.as_ptr();
+        // SAFETY: the caller's promise.
         unsafe {
             if hardened::IS_ON && layout.size() > 0 {
-                return hardened::free(block.as_ptr(), Some(layout));
-            }
-            let is_kept =
-                self.cache().is_some_and(|it| fast::push_small(it, block.as_ptr(), layout));
-            if !is_kept && layout.size() > 0 {
-                fast::free_otherwise(block.as_ptr(), layout.size(), layout.align());
+                hardened::free(block, Some(layout));
+            } else if !self.recent_cache().is_some_and(|it| fast::push_small(it, block, layout)) {
+                otherwise(block, layout.size(), layout.align(), self.heap.0);
             }
         }
     }
