@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, mem, thread};
 
 use crate::support::{MIB, Random, resident};
@@ -88,7 +88,7 @@ fn soak() {
     };
     let shared: Vec<_> = (0..SHARED_BLOCKS).map(|_| Mutex::new(block())).collect();
     let (stop, steps) = (AtomicBool::new(false), AtomicU64::new(0));
-    let mut samples = Vec::with_capacity(minutes * 60);
+    let mut samples = Vec::with_capacity(minutes);
     thread::scope(|scope| {
         let worker = |seed| {
             let mut random = Random(seed);
@@ -100,23 +100,31 @@ fn soak() {
             }
         };
         let workers: Vec<_> = (0..THREADS).map(|seed| scope.spawn(move || worker(seed))).collect();
-        while samples.len() < minutes * 60 && !workers.iter().any(|it| it.is_finished()) {
-            thread::sleep(Duration::from_secs(1));
-            samples.push(resident());
-            if samples.len().is_multiple_of(60) {
-                let (minute, size) = (samples.len() / 60, median(&samples[samples.len() - 60..]));
-                let (heap, steps) = (nodalloc::stats().total, steps.load(Relaxed));
-                let nodalloc::Stats { in_use, cached, metadata, .. } = heap.memory;
-                let sizes = [size, in_use, cached, heap.slab_slack, metadata].map(|it| it / MIB);
-                println!(
-                    "{minute}: {steps} steps; MiB resident, live, cached, slack, metadata: {sizes:?}"
-                );
+        // By the clock: behind 64 busy threads, a second's sleep can take several.
+        let started = Instant::now();
+        for minute in 1..=minutes as u64 {
+            let mut sizes = vec![resident()];
+            while started.elapsed().as_secs() < 60 * minute {
+                thread::sleep(Duration::from_secs(1));
+                sizes.push(resident());
+            }
+            samples.push(median(&sizes));
+            let (heap, steps) = (nodalloc::stats().total, steps.load(Relaxed));
+            let nodalloc::Stats { in_use, cached, metadata, .. } = heap.memory;
+            let sizes = [median(&sizes), in_use, cached, heap.slab_slack, metadata];
+            let sizes = sizes.map(|it| it / MIB);
+            println!(
+                "{minute}: {steps} steps; MiB resident, live, cached, slack, metadata: {sizes:?}"
+            );
+            if workers.iter().any(|worker| worker.is_finished()) {
+                break;
             }
         }
         stop.store(true, Relaxed);
     });
     // The first quarter warms up.
     let quarter = samples.len() / 4;
-    let (early, late) = (median(&samples[quarter..2 * quarter]), median(&samples[3 * quarter..]));
+    let (early, late) =
+        (median(&samples[quarter..(2 * quarter).max(1)]), median(&samples[3 * quarter..]));
     assert!(late < early + early / 10, "the resident size went from {early} to {late}");
 }
