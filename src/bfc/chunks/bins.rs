@@ -69,45 +69,46 @@ impl List {
     }
 }
 
+/// The arrays are out of line, because an arena may be built on a thread with a very small stack.
 pub(super) struct Bins {
     rows: u64,
-    lists: Box<Lists, Pages>,
+    columns: Box<[u64; ROWS], Pages>,
+    heads: Box<[ChunkId; ROWS * 64], Pages>,
 }
 
-/// Out of line, because an arena may be built on a thread with a very small stack.
-struct Lists {
-    columns: [u64; ROWS],
-    heads: [ChunkId; ROWS * 64],
+fn filled<T: Clone, const N: usize>(value: T) -> Option<Box<[T; N], Pages>> {
+    let mut array = allocator_api2::vec::Vec::new_in(Pages);
+    array.try_reserve_exact(N).ok()?;
+    array.resize(N, value);
+    array.into_boxed_slice().try_into().ok()
 }
 
 impl Bins {
-    pub(super) const BYTES: usize = size_of::<Lists>();
+    pub(super) const BYTES: usize = size_of::<([u64; ROWS], [ChunkId; ROWS * 64])>();
 
     pub(super) fn new() -> Option<Self> {
-        const EMPTY: Lists = Lists { columns: [0; ROWS], heads: [ChunkId::NONE; ROWS * 64] };
-        let lists = Box::write(Box::try_new_uninit_in(Pages).ok()?, EMPTY);
-        Some(Self { rows: 0, lists })
+        Some(Self { rows: 0, columns: filled(0)?, heads: filled(ChunkId::NONE)? })
     }
 
     #[inline(always)]
     pub(super) fn head(&self, list: List) -> ChunkId {
-        self.lists.heads[usize::from(list.0) % (ROWS * 64)]
+        self.heads[usize::from(list.0) % (ROWS * 64)]
     }
 
     /// Makes `id` the head, and returns the one before.
     #[inline(always)]
     pub(super) fn push(&mut self, list: List, id: ChunkId) -> ChunkId {
-        self.lists.columns[list.row()] |= 1 << list.column();
+        self.columns[list.row()] |= 1 << list.column();
         self.rows |= 1 << list.row();
-        core::mem::replace(&mut self.lists.heads[usize::from(list.0) % (ROWS * 64)], id)
+        core::mem::replace(&mut self.heads[usize::from(list.0) % (ROWS * 64)], id)
     }
 
     /// Drops the head in favour of `next`, which may be none.
     #[inline(always)]
     pub(super) fn pop(&mut self, list: List, next: ChunkId) {
-        self.lists.heads[usize::from(list.0) % (ROWS * 64)] = next;
+        self.heads[usize::from(list.0) % (ROWS * 64)] = next;
         if !next.is_some() {
-            let columns = &mut self.lists.columns[list.row()];
+            let columns = &mut self.columns[list.row()];
             *columns &= !(1 << list.column());
             if *columns == 0 {
                 self.rows &= !(1 << list.row());
@@ -118,13 +119,13 @@ impl Bins {
     /// The first list from `from` up that is not empty.
     #[inline(always)]
     pub(super) fn first_from(&self, from: List) -> Option<List> {
-        let here = self.lists.columns[from.row()] >> from.column();
+        let here = self.columns[from.row()] >> from.column();
         if here != 0 {
             return Some(List(from.0 + here.trailing_zeros() as u16));
         }
         let above = self.rows & !1 << from.row();
         let row = (above != 0).then(|| above.trailing_zeros())? as usize;
-        Some(List::at(row, self.lists.columns[row].trailing_zeros()))
+        Some(List::at(row, self.columns[row].trailing_zeros()))
     }
 
     pub(super) fn last(&self) -> Option<List> {
@@ -137,7 +138,7 @@ impl Bins {
 
     fn last_of(&self, wanted: u64) -> Option<List> {
         let last_in =
-            |row: usize| Some(List::at(row, (self.lists.columns[row] & wanted).checked_ilog2()?));
+            |row: usize| Some(List::at(row, (self.columns[row] & wanted).checked_ilog2()?));
         (0..=self.rows.checked_ilog2()? as usize)
             .rev()
             .find_map(last_in)
