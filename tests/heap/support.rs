@@ -25,6 +25,7 @@ pub fn isolated_under(
     let key = format!("{command:?} {variables:?}");
     if let Ok(wanted) = env::var(CHILD) {
         if wanted == key {
+            await_the_harness();
             body();
             println!("the body ran");
         }
@@ -44,6 +45,21 @@ pub fn isolated_under(
     assert!(output.status.success(), "{key}: {}\n{stdout}\n{stderr}", output.status);
     assert!(stdout.contains("the body ran"), "{key}: {stdout}");
     Some(stderr)
+}
+
+/// The harness's main thread still allocates after it has started a test's. Once it has slept
+/// through a pause of ours it is waiting for the result, and the test has the heap to itself.
+fn await_the_harness() {
+    let status = format!("/proc/self/task/{}/status", std::process::id());
+    let switches_if_asleep = || {
+        let is_asleep = fs::read_to_string(&status).unwrap().contains("(sleeping)");
+        is_asleep.then(|| field(&status, "voluntary_ctxt_switches:"))
+    };
+    eventually("the harness sleeps", || {
+        let before = switches_if_asleep();
+        thread::sleep(Duration::from_millis(2));
+        before.is_some() && before == switches_if_asleep()
+    });
 }
 
 /// As [`isolated`], once under each back end.
