@@ -6,7 +6,7 @@ use super::start;
 use crate::backend::Span;
 use crate::cache::{self, Upstream};
 use crate::debug::Name;
-use crate::heap::{Account, Heap, PROCESS, Role, table};
+use crate::heap::{Account, Heap, PROCESS, Role, reserve, table};
 use crate::reclaim;
 use crate::stats::{HeapStats, NodeStats, PoolCounts, Stats};
 use crate::units::{NodeId, NodeSet};
@@ -33,7 +33,7 @@ impl NodeStats {
         let (store, memory) = (heap.store(), &mut self.memory);
         let backend = store.backend.stats();
         if heap.key.role == Role::Internal {
-            memory.metadata += backend.resident;
+            memory.metadata += backend.resident.saturating_sub(reserve::size());
             return;
         }
         let census = heap.depot.census();

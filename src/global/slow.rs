@@ -11,7 +11,7 @@ use super::watched;
 use crate::backend::Block;
 use crate::cache::{self, HeapId, Own, SMALL_MAX, SizeClass, Thread, Upstream};
 use crate::debug::{self, Event};
-use crate::heap::{self, Entry, Heap, Wish, system, table};
+use crate::heap::{self, Entry, Heap, Wish, reserve, system, table};
 use crate::reclaim::{self, Cause};
 use crate::sys::{self, thread_slot};
 use crate::units::Bytes;
@@ -34,7 +34,7 @@ pub(super) fn allocate(request: Request, caller: &Caller) -> Option<NonNull<u8>>
     let Request { layout, wish, target } = request;
     let block = sys::abort_on_panic(|| {
         let Some(mut thread) = Thread::enter() else {
-            return table::internal()?.allocate(layout, wish);
+            return reserve::allocate(layout, wish);
         };
         let state = start::state(caller);
         reclaim::before_slow_path(thread.own());

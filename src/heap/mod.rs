@@ -4,6 +4,7 @@ mod account;
 mod address_map;
 mod depot;
 mod node_heap;
+pub(crate) mod reserve;
 mod shelf;
 mod slab;
 mod spills;

@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use core::time::Duration;
 
-use crate::heap::{PROCESS, table};
+use crate::heap::{PROCESS, reserve, table};
 use crate::sys::{self, ForkPhase, Lock};
 
 const MOST_POINTS: usize = 1024;
@@ -98,7 +98,9 @@ pub(crate) fn note_release() {
 fn add_point() {
     let point = Point::now();
     // Slow paths do not queue for this: the holder is adding much the same point.
-    if let Some(mut history) = HISTORY.try_lock() {
+    if reserve::is_whole()
+        && let Some(mut history) = HISTORY.try_lock()
+    {
         history.push(point);
         LATEST_CHARGED.store(point.charged, Relaxed);
         DUE.store((point.time + history.spacing).as_micros() as u64, Relaxed);

@@ -9,6 +9,7 @@ use super::entered;
 use super::ledger::{Account, Ledger, Map, Weight};
 use super::picking::{self, Pick};
 use super::scope::{Label, Scope};
+use crate::heap::reserve;
 use crate::sys::{self, ForkPhase, Lock};
 
 /// Frames beyond these, the outermost, are dropped.
@@ -35,10 +36,12 @@ struct Sample {
     site: Option<(Arc<Account>, Weight)>,
 }
 
+/// `None` if there is no memory to record it.
 #[inline(always)]
-fn this_site(scope: Option<&Scope>) -> Arc<Account> {
+fn this_site(scope: Option<&Scope>) -> Option<Arc<Account>> {
+    reserve::is_whole().then_some(())?;
     let calls = sys::walk_stack(&mut [0; DEEPEST_STACK]).into();
-    SITES.open(Site { calls, scope: scope.map(Scope::label) })
+    Some(SITES.open(Site { calls, scope: scope.map(Scope::label) }))
 }
 
 fn shard(address: usize) -> &'static Lock<Map<usize, Sample>> {
@@ -49,7 +52,7 @@ fn shard(address: usize) -> &'static Lock<Map<usize, Sample>> {
 pub(crate) fn remember(address: usize, size: usize, pick: Pick) {
     let weight = |bytes| (bytes != 0).then(|| Weight::new(bytes, size));
     let scope = Scope::current();
-    let site = weight(pick.for_site).map(|weight| (this_site(scope.as_ref()), weight));
+    let site = weight(pick.for_site).and_then(|weight| Some((this_site(scope.as_ref())?, weight)));
     let sample = Sample { size, scope: scope.zip(weight(pick.for_scope)), site };
     let mut live = shard(address).lock();
     if live.try_reserve(1).is_ok() {
@@ -95,8 +98,8 @@ pub(crate) fn spend(time: Duration) {
     let weight = picking::weigh_time(time);
     if weight != 0 {
         NANOSECONDS.fetch_add(weight, Relaxed);
-        if picking::interval().is_some() {
-            this_site(Scope::current().as_ref()).spend(Duration::from_nanos(weight));
+        if let Some(site) = picking::interval().and_then(|_| this_site(Scope::current().as_ref())) {
+            site.spend(Duration::from_nanos(weight));
         }
     }
 }

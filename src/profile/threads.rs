@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::ledger::Map;
 use crate::cache::guarded;
+use crate::heap::reserve;
 use crate::sys::{self, ExitHook, ForkPhase, Lock};
 
 const EXITED: usize = 1;
@@ -84,7 +85,7 @@ pub(crate) fn count(bytes: ThreadBytes) {
     if !is_counting() {
         return;
     }
-    if Own::get() == 0 {
+    if Own::get() == 0 && reserve::is_whole() {
         Own::set(EXITED);
         if EXIT_HOOK.get().and_then(Option::as_ref).is_some_and(ExitHook::arm) {
             let counters = Arc::<Counters>::default();
