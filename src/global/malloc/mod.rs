@@ -53,6 +53,13 @@ pub unsafe fn register_atfork(handlers: [c::ForkHandler; 3], object: *mut u8) ->
     unsafe { c::next_register_atfork(handlers, object) }
 }
 
+/// The unwinder sorts a JIT compiler's frames under its lock, and allocates to do so. A sample there
+/// would unwind, and wait for that lock for ever.
+pub unsafe fn find_frame(address: *mut u8, bases: *mut u8) -> *mut u8 {
+    // SAFETY: the caller's promise.
+    cache::guarded(|| unsafe { c::next_find_frame(address, bases) })
+}
+
 /// Even an empty block has an address of its own.
 #[inline(always)]
 fn layout_of(size: usize, align: usize) -> Option<Layout> {

@@ -2,7 +2,8 @@
 
 use core::ffi::{CStr, c_int, c_void};
 use core::mem::transmute;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 pub(crate) use libc::{EINVAL, ENOMEM};
 
@@ -48,7 +49,7 @@ pub(crate) fn operators_are_ours() -> bool {
     }
     let all = operators();
     // Our code lies between our own ELF header and our data.
-    let ours = (&raw const __ehdr_start).addr()..core::ptr::from_ref(all).addr();
+    let ours = (&raw const __ehdr_start).addr()..ptr::from_ref(all).addr();
     let new = [all.new as usize, all.new_aligned as usize];
     let delete = [all.delete, all.delete_array].map(|it| it as usize);
     let aligned = [all.delete_aligned, all.delete_aligned_array].map(|it| it as usize);
@@ -98,6 +99,23 @@ pub(crate) unsafe fn next_register_atfork(handlers: [ForkHandler; 3], object: *m
     }
 }
 
+/// Calls the unwinder's search for the frame description of an address.
+///
+/// # Safety
+/// The arguments are those of a call to `_Unwind_Find_FDE`.
+pub(crate) unsafe fn next_find_frame(address: *mut u8, bases: *mut u8) -> *mut u8 {
+    type Find = unsafe extern "C" fn(*mut u8, *mut u8) -> *mut u8;
+    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+    // SAFETY: this is the function's type; the rest is the caller's promise.
+    unsafe {
+        if NEXT.load(Relaxed).is_null() {
+            NEXT.store(libc::dlsym(libc::RTLD_NEXT, c"_Unwind_Find_FDE".as_ptr()), Relaxed);
+        }
+        let next = transmute::<*mut c_void, Option<Find>>(NEXT.load(Relaxed));
+        next.map_or(ptr::null_mut(), |next| next(address, bases))
+    }
+}
+
 /// The environment on the first thread's stack, for calls that come before glibc sets `environ`.
 #[cfg(all(feature = "preload", target_env = "gnu"))]
 pub(super) fn initial_environment() -> *const *const core::ffi::c_char {
@@ -108,11 +126,12 @@ pub(super) fn initial_environment() -> *const *const core::ffi::c_char {
     unsafe { __libc_stack_end.add(*__libc_stack_end + 2).cast() }
 }
 
-/// Defines the table of operators, runs `$start` at load, and has `pthread_atfork` call `$register`.
+/// Defines the table of operators, runs `$start` at load, has `pthread_atfork` call `$register`, and
+/// has the unwinder call `$find`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __hook_into_libc {
-    ($start:ident, $register:ident) => {
+    ($start:ident, $register:ident, $find:ident) => {
         // The compiler would bind these names to our own functions.
         mod operator_table {
             ::core::arch::global_asm!(
@@ -139,6 +158,7 @@ macro_rules! __hook_into_libc {
         $crate::__export! { "C"
             ["__register_atfork"] (before: Handler, parent: Handler, child: Handler, object: *mut u8)
                 -> ::core::ffi::c_int = $register([before, parent, child], object);
+            ["_Unwind_Find_FDE"] (address: *mut u8, bases: *mut u8) -> *mut u8 = $find(address, bases);
         }
     };
 }
