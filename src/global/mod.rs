@@ -3,6 +3,7 @@
 mod control;
 mod direct;
 mod fast;
+mod fork;
 mod hardened;
 mod heap_stats;
 #[cfg(any(feature = "preload", feature = "override-malloc"))]

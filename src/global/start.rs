@@ -1,13 +1,12 @@
-//! Start-up, which happens in the first slow path, and forks.
+//! Start-up, which happens in the first slow path.
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{hardened, watched};
-use crate::heap::{Account, PROCESS, table};
+use super::{fork, hardened, watched};
+use crate::heap::{Account, PROCESS};
 use crate::process::{self, Config, ProcessState};
 use crate::sys::sync::{AtomicBool, OnceLock};
-use crate::sys::{self, ForkPhase};
-use crate::{cache, debug, reclaim, topology};
+use crate::{cache, reclaim, sys, topology};
 
 /// Who is calling: the first caller's settings are the process's.
 pub(super) struct Caller {
@@ -52,6 +51,8 @@ pub(super) fn ensure() -> &'static ProcessState {
 #[cold]
 fn start(caller: &Caller) -> &'static ProcessState {
     let is_system_allocator = caller.is_system_allocator || sys::OVERRIDES_MALLOC;
+    fork::register();
+    let starting = fork::STARTING.lock();
     let state = process::start(caller.config, is_system_allocator);
     let mut is_first = false;
     STATE.get_or_init(|| {
@@ -66,7 +67,6 @@ fn start(caller: &Caller) -> &'static ProcessState {
         config.release_after.inspect(|&period| reclaim::set_period(period));
         cache::prepare_threads(reclaim::wake_scavenger);
         sys::prepare_heavy_fence();
-        sys::at_fork(before_fork, in_parent, in_child);
         IS_ALL_OURS.store(!state.any_base(), Relaxed);
         hardened::start(state);
         is_first = true;
@@ -75,27 +75,6 @@ fn start(caller: &Caller) -> &'static ProcessState {
     if is_first {
         watched::start(state.config());
     }
+    drop(starting);
     state
-}
-
-/// Outer locks come first: each one's holder may be waiting for those after it.
-const LOCK_ORDER: [unsafe fn(ForkPhase); 5] =
-    [watched::on_fork, reclaim::on_fork, cache::on_fork, table::on_fork, debug::on_fork];
-
-extern "C" fn before_fork() {
-    // SAFETY: taking locks is always sound.
-    LOCK_ORDER.iter().for_each(|on_fork| unsafe { on_fork(ForkPhase::Before) });
-}
-
-fn after_fork(phase: ForkPhase) {
-    // SAFETY: libc calls one of the two handlers below after `before_fork`, on the same thread.
-    LOCK_ORDER.iter().rev().for_each(|on_fork| unsafe { on_fork(phase) });
-}
-
-extern "C" fn in_parent() {
-    after_fork(ForkPhase::Parent);
-}
-
-extern "C" fn in_child() {
-    after_fork(ForkPhase::Child);
 }

@@ -17,7 +17,7 @@ use crate::bfc::Bfc;
 use crate::cache::HeapId;
 use crate::config::HugePages;
 use crate::debug::Name;
-use crate::process::ProcessState;
+use crate::process::{self, ProcessState};
 use crate::source::Mapped;
 use crate::sys::sync::{AtomicPtr, AtomicUsize};
 use crate::sys::{ForkPhase, Lock, MemoryPolicy, Pages};
@@ -132,22 +132,24 @@ fn add(
 /// # Safety
 /// As [`ForkPhase::apply`].
 pub(crate) unsafe fn on_fork(phase: ForkPhase) {
+    let backend_of = |heap: &Heap| {
+        let backend = heap.store().backend;
+        if !process::owns(backend) {
+            // SAFETY: the caller's promise. While `ADDING` is held the table does not change, so
+            // each back end is visited once before the fork and once after it.
+            unsafe { backend.on_fork(phase) }
+        }
+    };
     // A back end may wait for a callback that needs the internal heap, or has yet to create it.
-    let is_internal = |heap: &&Heap| heap.key.role == Role::Internal;
-    let early = all().filter(|heap| !is_internal(heap));
-    // SAFETY: the caller's promise. While `ADDING` is held the table does not change, so each
-    // back end is visited once before the fork and once after it.
+    let early = all().filter(|heap| heap.key.role != Role::Internal);
+    early.clone().for_each(backend_of);
+    // SAFETY: the caller's promise.
     unsafe {
-        early.clone().for_each(|heap| heap.store().backend.on_fork(phase));
-        if phase == ForkPhase::Before {
-            phase.apply(&ADDING);
-        }
-        let late = all().filter(|heap| !early.clone().any(|other| ptr::eq(other, *heap)));
-        late.for_each(|heap| heap.store().backend.on_fork(phase));
-        all().for_each(|heap| heap.depot.on_fork(phase));
-        windows::on_fork(phase);
-        if phase != ForkPhase::Before {
-            phase.apply(&ADDING);
-        }
+        phase.around(&ADDING, || {
+            let late = all().filter(|heap| !early.clone().any(|other| ptr::eq(other, *heap)));
+            late.for_each(backend_of);
+            all().for_each(|heap| heap.depot.on_fork(phase));
+            windows::on_fork(phase);
+        });
     }
 }

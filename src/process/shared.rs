@@ -1,8 +1,10 @@
 //! The one state that belongs to the whole process.
 
-use super::{Config, ProcessState};
+use super::{Config, ProcessState, slot};
+use crate::backend::Backend;
 use crate::debug::{self, Level};
 use crate::registry::Registry;
+use crate::sys::ForkPhase;
 use crate::sys::sync::OnceLock;
 
 static STATE: OnceLock<ProcessState> = OnceLock::new();
@@ -27,6 +29,22 @@ pub(crate) fn start(config: Config, is_system_allocator: bool) -> &'static Proce
     let state = create(&config, is_system_allocator);
     state.decision();
     state
+}
+
+fn backends() -> impl Iterator<Item = &'static dyn Backend> {
+    STATE.get().into_iter().flat_map(ProcessState::built)
+}
+
+/// Whether `backend` is a node's own, which [`on_fork`] takes care of.
+pub(crate) fn owns(backend: &dyn Backend) -> bool {
+    backends().any(|own| core::ptr::addr_eq(own, backend))
+}
+
+/// # Safety
+/// As [`ForkPhase::apply`].
+pub(crate) unsafe fn on_fork(phase: ForkPhase) {
+    // SAFETY: the caller's promise. While `FILLING` is held, the back ends stay the same ones.
+    unsafe { phase.around(&slot::FILLING, || backends().for_each(|it| it.on_fork(phase))) }
 }
 
 impl ProcessState {

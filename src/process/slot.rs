@@ -1,5 +1,5 @@
-//! Where a node's back end is kept. Nobody ever waits for a slot, so a fork or a factory that
-//! allocates cannot find one locked: racing threads each build, and the losers drop theirs.
+//! Where a node's back end is kept. Nobody waits for a factory, so a fork or a factory that
+//! allocates cannot find a slot locked: racing threads each build, and the losers drop theirs.
 
 use core::ptr;
 use core::sync::atomic::Ordering::*;
@@ -7,8 +7,11 @@ use core::sync::atomic::Ordering::*;
 use allocator_api2::boxed::Box;
 
 use crate::registry::OwnedBackend;
-use crate::sys::Pages;
 use crate::sys::sync::AtomicPtr;
+use crate::sys::{Lock, Pages};
+
+/// Held for the moment in which a slot is filled, so that a fork can keep all slots as they are.
+pub(super) static FILLING: Lock<()> = Lock::new(());
 
 /// Null, or a box that the slot owns and never replaces.
 #[derive(Default)]
@@ -25,7 +28,10 @@ impl Slot {
     #[cold]
     pub(super) fn fill(&self, backend: OwnedBackend) -> Option<&OwnedBackend> {
         let boxed = Box::into_raw(Box::try_new_in(backend, Pages).ok()?);
-        if self.0.compare_exchange(ptr::null_mut(), boxed, Release, Relaxed).is_err() {
+        let filling = FILLING.lock();
+        let lost = self.0.compare_exchange(ptr::null_mut(), boxed, Release, Relaxed).is_err();
+        drop(filling);
+        if lost {
             drop(Self(AtomicPtr::new(boxed)));
         }
         self.get()

@@ -172,6 +172,12 @@ impl ProcessState {
         slot.get().or_else(|| slot.fill(self.build(node, self.own_policy(node))?)).map(|it| &**it)
     }
 
+    /// The nodes' own back ends, as far as they have been built.
+    pub(super) fn built(&self) -> impl Iterator<Item = &dyn Backend> {
+        let nodes = self.decision.get().into_iter().flat_map(|decision| &decision.nodes);
+        nodes.filter_map(|node| Some(&**node.backend.get()?))
+    }
+
     /// The policy of the node's own back end.
     pub(crate) fn own_policy(&self, node: NodeId) -> MemoryPolicy {
         let bound = self.places_memory() && self.config.numa == NumaMode::Local;

@@ -117,4 +117,19 @@ impl ForkPhase {
             Self::Parent | Self::Child => unsafe { lock.force_unlock() },
         }
     }
+
+    /// As [`Self::apply`], and runs `inner` while `lock` is held.
+    ///
+    /// # Safety
+    /// As [`Self::apply`].
+    pub(crate) unsafe fn around<T>(self, lock: &Lock<T>, inner: impl FnOnce()) {
+        if self == Self::Before {
+            core::mem::forget(lock.lock());
+        }
+        inner();
+        if self != Self::Before {
+            // SAFETY: the caller's promise.
+            unsafe { self.apply(lock) }
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Topologies, the registry and process states, under the system allocator.
 
+mod fork;
 #[cfg(feature = "hwloc")]
 mod hwloc;
 mod one;

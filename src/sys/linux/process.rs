@@ -32,14 +32,23 @@ pub(crate) fn at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: e
     unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
 }
 
+/// Runs an `extern "C" fn()` when this code is loaded.
+macro_rules! at_load {
+    ($function:path) => {
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static AT_LOAD: extern "C" fn() = $function;
+    };
+}
+
+pub(crate) use at_load;
+
 /// Keeps a shared library that holds this code loaded for good: thread-exit hooks and background
 /// threads outlive `dlclose`. As a constructor it runs where the loader's lock is already held.
 /// musl never unloads anything.
 #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
 extern "C" fn pin_code() {
-    #[used]
-    #[unsafe(link_section = ".init_array")]
-    static AT_LOAD: extern "C" fn() = pin_code;
+    at_load!(pin_code);
 
     let object_at = |address: usize| {
         let mut info = core::mem::MaybeUninit::<libc::Dl_info>::uninit();

@@ -85,6 +85,13 @@ pub(crate) fn at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: e
     let _ = unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
 }
 
+/// Nothing runs at load here.
+macro_rules! at_load {
+    ($function:path) => {};
+}
+
+pub(crate) use at_load;
+
 pub(crate) fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the handler is a safe function.
     unsafe { libc::atexit(handler) };
