@@ -13,7 +13,7 @@ use super::slot::Slot;
 use crate::backend::Backend;
 use crate::config::{BackendChoice, HugePages, NumaMode, ProfileMode};
 use crate::debug::{self, Event, Name};
-use crate::registry::{Circumstances, Context, OwnedBackend, Registry};
+use crate::registry::{Circumstances, Context, OwnedBackend, Registry, Visitors};
 use crate::source::Visitor;
 use crate::sys::sync::OnceLock;
 use crate::sys::{self, MemoryPolicy, Pages};
@@ -238,7 +238,7 @@ impl ProcessState {
             is_system_allocator: self.is_system_allocator,
             is_global: self.is_global,
             huge_pages,
-            visitors: entries.visitors,
+            visitors: Visitors::new(&entries.visitors),
         };
         let [node_limit, total_limit] = [node_limit, limit].map(|it| it.map(topology::resolve));
         let limit = [node_limit, total_limit].into_iter().flatten().min().map(Bytes);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 
 use super::Factory;
-use super::visitors::{Held, Visitors};
+use super::visitors::Held;
 use crate::config::{BackendChoice, same_word};
 use crate::debug::{Name, OneLine};
 use crate::source::Visitor;
@@ -71,7 +71,7 @@ impl core::error::Error for RegistryError {}
 pub(crate) struct Entries {
     /// In the order in which they are asked.
     pub factories: ArrayVec<Factory, { Registry::CAPACITY }>,
-    pub visitors: Visitors,
+    pub visitors: ArrayVec<Held, { Registry::CAPACITY }>,
     sealed: bool,
 }
 
@@ -139,8 +139,8 @@ impl Registry {
 
     fn hold(&self, visitor: &Held) -> Result<(), RegistryError> {
         let mut entries = self.0.lock();
-        entries.has_room(entries.visitors.0.len())?;
-        entries.visitors.0.push(visitor.clone());
+        entries.has_room(entries.visitors.len())?;
+        entries.visitors.push(visitor.clone());
         Ok(())
     }
 

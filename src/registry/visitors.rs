@@ -3,15 +3,12 @@
 use core::fmt;
 use std::sync::Arc;
 
-use arrayvec::ArrayVec;
-
-use super::Registry;
 use crate::cache::guarded;
 use crate::source::{Refusal, Region, Visitor};
 
 /// Copying one allocates nothing.
 #[derive(Clone)]
-pub(super) enum Held {
+pub(crate) enum Held {
     Declared(&'static dyn Visitor),
     Added(Arc<dyn Visitor>),
 }
@@ -25,6 +22,12 @@ impl Held {
     }
 }
 
+impl fmt::Debug for Held {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("visitor")
+    }
+}
+
 impl Visitor for Held {
     fn on_acquire(&self, region: Region) -> Result<(), Refusal> {
         self.get().on_acquire(region)
@@ -35,28 +38,33 @@ impl Visitor for Held {
     }
 }
 
-/// The visitors of a [`Registry`], in the order in which they joined it.
-#[derive(Clone, Default)]
-pub struct Visitors(pub(super) ArrayVec<Held, { Registry::CAPACITY }>);
+/// The visitors of a [`Registry`](super::Registry), in the order in which they joined it.
+#[derive(Clone, Debug, Default)]
+pub struct Visitors(Option<Arc<[Held]>>);
+
+impl Visitors {
+    /// The list is out of line, because a back end is built on whatever stack its first caller has.
+    pub(crate) fn new(visitors: &[Held]) -> Self {
+        Self((!visitors.is_empty()).then(|| guarded(|| visitors.into())))
+    }
+
+    fn all(&self) -> &[Held] {
+        self.0.as_deref().unwrap_or_default()
+    }
+}
 
 // Behind the guard even where a node's allocator is called directly: the global allocator has the
 // same visitors, so one that allocates under its own lock would otherwise be called again.
 impl Visitor for Visitors {
     fn on_acquire(&self, region: Region) -> Result<(), Refusal> {
-        guarded(|| self.0[..].on_acquire(region))
+        guarded(|| self.all().on_acquire(region))
     }
 
     fn on_release(&self, region: Region) {
-        guarded(|| self.0[..].on_release(region));
+        guarded(|| self.all().on_release(region));
     }
 
     fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-impl fmt::Debug for Visitors {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} visitors", self.0.len())
+        self.0.is_none()
     }
 }
