@@ -3,7 +3,7 @@
 //! Closing a bin doubles as the test for idleness: one that is still closed a while later has not
 //! been used, and the fast paths counted nothing to tell us so.
 
-use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::bin::Epoch;
 use super::class::SizeClass;
@@ -26,6 +26,7 @@ fn visit<R>(cache: &Cache, look: impl FnOnce(&mut Ledger) -> R) -> Option<R> {
             return Some(look(&mut ledger));
         }
         drop(visitor);
+        (!cache.is_lost.load(Relaxed)).then_some(())?;
         sync::yield_now();
     }
     None
@@ -94,5 +95,6 @@ pub(crate) unsafe fn on_fork(phase: ForkPhase) {
     }
     if phase == ForkPhase::Child {
         thread::forget_other_threads();
+        roster::all().for_each(|cache| cache.is_lost.store(cache.ledger.is_locked(), Relaxed));
     }
 }

@@ -59,6 +59,8 @@ pub(crate) struct Cache {
     pub(super) next_spare: AtomicPtr<Cache>,
     /// The next in the list of all caches.
     pub(super) older: AtomicPtr<Cache>,
+    /// Whether a fork has left the ledger locked by a thread that does not exist.
+    pub(super) is_lost: AtomicBool,
     /// The owner may hold this across calls to a back end, so others only ever try it.
     pub(super) ledger: Lock<Ledger>,
 }
@@ -84,6 +86,7 @@ impl Cache {
             recent: AtomicPtr::new(ptr::null_mut()),
             next_spare: AtomicPtr::new(ptr::null_mut()),
             older: AtomicPtr::new(ptr::null_mut()),
+            is_lost: AtomicBool::new(false),
             ledger: Lock::new(Ledger {
                 stacks: [Stack::EMPTY; SizeClass::COUNT],
                 budget: Budget::EMPTY,
