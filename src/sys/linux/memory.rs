@@ -92,12 +92,16 @@ pub(crate) fn reserve(size: usize) -> Result<usize, Errno> {
 /// Makes reserved addresses usable. They read as zero.
 ///
 /// # Safety
-/// The range is part of the caller's reservation.
+/// The range is part of the caller's reservation, and is not in use.
 pub(crate) unsafe fn commit(start: usize, size: usize) -> Result<(), Errno> {
     // A refused `MAP_FIXED` could leave a hole in the reservation; this cannot.
     let access = libc::PROT_READ | libc::PROT_WRITE;
     // SAFETY: the caller's promise.
-    checked(|| unsafe { libc::mprotect(start as *mut _, size, access) }).map(drop)
+    checked(|| unsafe { libc::mprotect(start as *mut _, size, access) })?;
+    // A fork can have come between an arena forgetting a region and its pages going.
+    // SAFETY: the caller's promise.
+    unsafe { discard(start, size) };
+    Ok(())
 }
 
 /// Releases committed memory, and keeps its addresses reserved.
@@ -113,5 +117,23 @@ pub(crate) unsafe fn decommit(start: usize, size: usize) {
     if checked(|| replace() as isize).is_err() && !unsafe { discard(start, size) } {
         // SAFETY: the range is still committed.
         unsafe { ptr::write_bytes(start as *mut u8, 0, size) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_that_was_never_decommitted_is_zero_when_it_is_committed_again() {
+        let start = reserve(HUGE_PAGE).unwrap();
+        // SAFETY: the reservation is ours, and is read and written only while it is committed.
+        let byte = unsafe {
+            commit(start, HUGE_PAGE).unwrap();
+            (start as *mut u8).write(1);
+            commit(start, HUGE_PAGE).unwrap();
+            (start as *const u8).read()
+        };
+        assert_eq!(byte, 0);
     }
 }
