@@ -56,6 +56,7 @@ impl Run {
 
     pub(super) fn end(self) -> usize {
         print_maps("after");
+        super::pressure::update();
         cache::guarded(history::note_release);
         self.released
     }
