@@ -7,6 +7,7 @@ use core::time::Duration;
 use super::Bfc;
 use super::chunks::Kind;
 use super::errands::Errands;
+use super::state::State;
 use crate::backend::{Backend, Block, Span, SpanState};
 use crate::rounder::Rounder;
 use crate::source::{HostSource, Source};
@@ -85,16 +86,15 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Bfc<S, R> {
     }
 
     unsafe fn on_fork(&self, phase: ForkPhase) {
-        // SAFETY: the caller's promise.
-        unsafe { biased::on_fork(phase, &self.state) };
-        if phase == ForkPhase::Child {
-            // The threads that were on errands are gone. A region in transit is lost to the child.
-            let mut state = self.state.lock();
+        // The threads that were on errands are gone. A region in transit is lost to the child.
+        let repair = |state: &mut State| {
             if state.errands.discarding.any() {
                 state.chunks.put_back_all();
             }
             (state.errands, state.sleepers) = (Errands::default(), 0);
-        }
+        };
+        // SAFETY: the caller's promise.
+        unsafe { biased::on_fork(phase, &self.state, repair) }
     }
 }
 

@@ -84,11 +84,8 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Pool<S, R> {
     }
 
     unsafe fn on_fork(&self, phase: ForkPhase) {
+        // The threads that were at the source are gone, and their buffers with them.
         // SAFETY: the caller's promise.
-        unsafe { biased::on_fork(phase, &self.state) };
-        if phase == ForkPhase::Child {
-            // The threads that were at the source are gone, and their buffers with them.
-            self.state.lock().promised = 0;
-        }
+        unsafe { biased::on_fork(phase, &self.state, |state| state.promised = 0) }
     }
 }

@@ -43,15 +43,25 @@ pub(crate) fn lock<const RUN: u32, T>(value: T) -> lock_api::Mutex<RawBiased<RUN
 
 /// Takes `lock` or releases it. Even the favourite takes the plain lock here: otherwise a thread
 /// that waits for it would hold that across the fork, and the child would find it held for ever.
+/// Several heaps can share an arena, so calls nest. The last in the child runs `repair` first.
 ///
 /// # Safety
 /// As [`ForkPhase::apply`].
-pub(crate) unsafe fn on_fork<T>(phase: ForkPhase, lock: &Lock<T>) {
-    // SAFETY: `Before` takes the lock without a guard, and the other phases follow it.
-    unsafe {
-        match phase {
-            ForkPhase::Before => lock.raw().lock_plain(thread_token()),
-            ForkPhase::Parent | ForkPhase::Child => lock.force_unlock(),
+pub(crate) unsafe fn on_fork<T>(phase: ForkPhase, lock: &Lock<T>, repair: impl FnOnce(&mut T)) {
+    // SAFETY: the raw lock is only taken here, or released as it was taken.
+    let (raw, thread) = (unsafe { lock.raw() }, thread_token());
+    if phase == ForkPhase::Before {
+        if raw.forker.load(Relaxed) != thread {
+            raw.lock_plain(thread);
+            raw.forker.store(thread, Relaxed);
+        }
+        raw.forks.fetch_add(1, Relaxed);
+    } else if raw.forks.fetch_sub(1, Relaxed) == 1 {
+        raw.forker.store(NOBODY, Relaxed);
+        // SAFETY: the first `Before` took the lock without a guard.
+        let mut guard = unsafe { lock.make_guard_unchecked() };
+        if phase == ForkPhase::Child {
+            repair(&mut guard);
         }
     }
 }
@@ -68,6 +78,9 @@ pub(crate) struct RawBiased<const RUN: u32 = FIRST_RUN> {
     doublings: AtomicU32,
     /// Rises when a thread takes over after a collision, and falls when one does without.
     heat: AtomicU32,
+    /// The thread that holds the lock for a fork, and how many times over.
+    forker: AtomicUsize,
+    forks: AtomicU32,
 }
 
 // SAFETY: the plain lock excludes all threads but the favourite, and rule 2 excludes that one.
@@ -82,6 +95,8 @@ unsafe impl<const RUN: u32> RawMutex for RawBiased<RUN> {
         run: AtomicU32::new(0),
         doublings: AtomicU32::new(0),
         heat: AtomicU32::new(0),
+        forker: AtomicUsize::new(NOBODY),
+        forks: AtomicU32::new(0),
     };
     type GuardMarker = lock_api::GuardNoSend;
 

@@ -6,7 +6,7 @@ use core::ptr::{self, NonNull};
 use super::Tracking;
 use crate::backend::{Backend, Block, Span};
 use crate::stats::{PoolCounts, Stats};
-use crate::sys::ForkPhase;
+use crate::sys::{ForkPhase, biased};
 
 // SAFETY: the blocks are those of `A`.
 unsafe impl<A: Backend> Backend for Tracking<A> {
@@ -74,10 +74,7 @@ unsafe impl<A: Backend> Backend for Tracking<A> {
         // SAFETY: the caller's promise. Neither lock is ever taken under the other.
         unsafe { self.inner.on_fork(phase) };
         // SAFETY: the caller's promise.
-        unsafe { phase.apply(&self.ledger) };
-        if phase == ForkPhase::Child {
-            self.ledger.lock().promised = 0;
-        }
+        unsafe { biased::on_fork(phase, &self.ledger, |ledger| ledger.promised = 0) }
     }
 }
 

@@ -11,7 +11,8 @@ use core::ptr::NonNull;
 use ledger::Ledger;
 pub use ledger::{Change, Totals, Tracked};
 
-use crate::sys::{Lock, Pages};
+use crate::sys::Pages;
+use crate::sys::biased::Lock;
 
 /// Counts and records what goes through an allocator. It is whatever `A` is: an allocator-api2
 /// `Allocator`, a [`Backend`](crate::Backend) or a [`GlobalAlloc`](core::alloc::GlobalAlloc).

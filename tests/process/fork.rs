@@ -1,11 +1,14 @@
 //! Forks at moments that the global allocator's own tests cannot reach.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use nodalloc::{Answer, Backend, Config, Factory, NumaAlloc, ProcessState};
+use nodalloc::{
+    Answer, Backend, Bfc, Config, Factory, NumaAlloc, OwnedBackend, ProcessState, Tracking,
+};
 
 use crate::support::{eventually, isolated, passes_in_fork};
 
@@ -61,5 +64,21 @@ fn a_child_can_use_a_nodes_allocator_that_another_thread_was_using() {
             stop.store(true, Relaxed);
             assert!(all_passed);
         });
+    });
+}
+
+#[test]
+fn heaps_may_share_one_arena() {
+    static ARENA: LazyLock<Tracking<Bfc>> =
+        LazyLock::new(|| Tracking::new(Bfc::builder().build().unwrap()));
+    const SHARING: Factory = Factory::new("sharing", 999, |_| OwnedBackend::new(&*ARENA));
+    static HEAP: NumaAlloc = NumaAlloc::with(Config::new().factories(&[SHARING]));
+    isolated(&[], || {
+        // Sampled blocks have a heap of their own.
+        let both_allocate = || allocates(&HEAP) && nodalloc::scope("a").run(|| allocates(&HEAP));
+        assert!(both_allocate() && ARENA.stats().in_use == 2 * LARGE.size());
+        // SAFETY: the call has no preconditions. It keeps a deadlock from hanging the tests.
+        unsafe { libc::alarm(60) };
+        assert!(passes_in_fork(|| assert!(both_allocate())) && both_allocate());
     });
 }
