@@ -35,7 +35,7 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Bfc<S, R> {
             return self.supply(layout);
         };
         state.register(id, layout.size(), rounded);
-        self.note_growth(state);
+        self.note_growth(state, grant.fresh.clone(), rounded);
         self.supplier.block(grant, layout.size())
     }
 
@@ -59,7 +59,9 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Bfc<S, R> {
     unsafe fn discard(&self, start: NonNull<u8>, size: usize) -> bool {
         // SAFETY: the caller's promise.
         let is_gone = unsafe { self.supplier.zero_pages(start, size) };
-        self.note_hollowing(if is_gone { size } else { 0 });
+        if is_gone {
+            self.note_hollowing(start.addr().get()..start.addr().get() + size);
+        }
         is_gone
     }
 

@@ -48,7 +48,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         let mut failure = None;
         loop {
             if let Some(grant) = guard.take(requested, size, align) {
-                self.note_growth(guard);
+                self.note_growth(guard, grant.fresh.clone(), size);
                 return Ok(grant);
             }
             let state = &mut guard;

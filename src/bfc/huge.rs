@@ -1,12 +1,13 @@
-//! When an arena asks for huge pages: while it is large and growing.
+//! When an arena asks for huge pages: while it is large, growing and written.
 //!
 //! A small arena would waste most of one. In a sparse arena the kernel would fill the holes that
-//! releases have made. Advice goes to whole extents, so it never adds a mapping.
+//! releases have made. Advice goes to whole extents, so only a [`Trial`] adds a mapping, and only one.
 
 use core::ops::Range;
 
 use super::Bfc;
 use super::state::State;
+use super::trial::Trial;
 use crate::rounder::Rounder;
 use crate::source::Source;
 use crate::sys::biased::Guard;
@@ -20,33 +21,39 @@ const ENOUGH_WRITTEN: usize = HUGE_PAGE - STEP;
 
 /// Follows the resident size, and says when the advice changes.
 pub(super) struct Density {
-    pub huge: bool,
+    huge: bool,
     /// Without huge pages, the size that brings them. With them, the highest size since.
     mark: usize,
     /// The bytes discarded inside live blocks since the arena last grew.
     hollow: usize,
+    trial: Trial,
 }
 
 impl Default for Density {
     fn default() -> Self {
-        Self { huge: false, mark: HUGE_PAGE, hollow: 0 }
+        Self { huge: false, mark: HUGE_PAGE, hollow: 0, trial: Trial::default() }
     }
 }
 
 impl Density {
-    #[inline]
-    pub(super) fn grew_to(&mut self, resident: usize) -> bool {
-        if resident <= self.mark {
-            return false;
+    /// The address below which the arena wants huge pages.
+    fn border(&self) -> usize {
+        if self.huge { self.trial.border() } else { 0 }
+    }
+
+    /// Follows the release of `bytes` in `range`. The kernel fills no huge page that went whole.
+    pub(super) fn forget_whole_pages(&mut self, range: Range<usize>, bytes: usize) {
+        if self.huge {
+            self.mark = self.mark.saturating_sub(whole_huge_pages(&range).min(bytes));
         }
-        (self.mark, self.hollow) = (resident, 0);
-        !core::mem::replace(&mut self.huge, true)
     }
 
     pub(super) fn shrank_to(&mut self, resident: usize) -> bool {
-        if self.huge && resident.saturating_sub(self.hollow) > self.mark - self.mark / 4 {
+        let dense = SURELY_DENSE.max(self.mark - self.mark / 4);
+        if self.huge && resident.saturating_sub(self.hollow) > dense {
             return false;
         }
+        self.trial = Trial::default();
         let regrown = resident + HUGE_PAGE.max(resident / 8);
         self.mark = if self.huge { regrown } else { regrown.min(self.mark) };
         core::mem::replace(&mut self.huge, false)
@@ -54,23 +61,37 @@ impl Density {
 }
 
 impl<S: Source, R: Rounder> Bfc<S, R> {
-    /// Call after handing out fresh memory, and before its owner can touch it.
+    /// Call after handing out `fresh` in a block of `size`, and before its owner can touch it.
     #[inline(never)]
-    pub(super) fn note_growth(&self, mut state: Guard<'_, State>) {
-        let resident = state.resident();
+    pub(super) fn note_growth(
+        &self,
+        mut state: Guard<'_, State>,
+        fresh: Range<usize>,
+        size: usize,
+    ) {
+        if fresh.is_empty() || !self.supplier.can.huge_page_advice {
+            return;
+        }
+        let (resident, border) = (state.resident(), state.density.border());
         let Density { huge, mark, .. } = state.density;
         // One large block needs no evidence.
         let needs_evidence = (mark + 1..SURELY_DENSE.min(mark + 2 * STEP)).contains(&resident);
-        if !huge && needs_evidence && self.supplier.can.huge_page_advice && !is_written(&state) {
+        if !huge && needs_evidence && !is_written(&state) {
             state.density.mark = resident + STEP;
-        } else if state.density.grew_to(resident) {
+        } else if resident > mark {
+            (state.density.huge, state.density.mark, state.density.hollow) = (true, resident, 0);
+        }
+        if huge {
+            state.density.trial.note(fresh, size, resident);
+        }
+        if state.density.border() != border {
             self.advise_all(&mut state);
         }
     }
 
     /// Call after releasing pages inside a live block.
-    pub(super) fn note_hollowing(&self, bytes: usize) {
-        let state = &mut self.state.lock();
+    pub(super) fn note_hollowing(&self, range: Range<usize>) {
+        let (state, bytes) = (&mut self.state.lock(), range.len() - whole_huge_pages(&range));
         state.density.hollow = state.density.hollow.saturating_add(bytes);
         self.note_shrinking(state, bytes);
     }
@@ -93,11 +114,18 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         in_transit: usize,
     ) {
         let mut given = None;
-        while self.supplier.can.huge_page_advice && given != Some(state.density.huge) {
-            let huge = *given.insert(state.density.huge);
-            self.transit(state, in_transit, || self.supplier.advise_huge(range.clone(), huge));
+        while self.supplier.can.huge_page_advice && given != Some(state.density.border()) {
+            let border = (*given.insert(state.density.border())).clamp(range.start, range.end);
+            let parts = [(range.start..border, true), (border..range.end, false)];
+            let parts = parts.into_iter().filter(|(part, _)| !part.is_empty());
+            let advise = |(part, huge)| self.supplier.advise_huge(part, huge);
+            self.transit(state, in_transit, || parts.for_each(advise));
         }
     }
+}
+
+fn whole_huge_pages(range: &Range<usize>) -> usize {
+    (range.end / HUGE_PAGE).saturating_sub(range.start.div_ceil(HUGE_PAGE)) * HUGE_PAGE
 }
 
 fn is_written(state: &State) -> bool {

@@ -12,6 +12,7 @@ mod huge;
 mod offsets;
 mod release;
 mod state;
+mod trial;
 
 use core::fmt;
 use core::time::Duration;
@@ -162,7 +163,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         let mut state = self.state.lock();
         let grant = state.take(requested, size, align)?;
         if !grant.fresh.is_empty() {
-            self.note_growth(state);
+            self.note_growth(state, grant.fresh.clone(), size);
         }
         Some(grant)
     }
@@ -187,7 +188,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         state.chunks.table[id].requested = requested;
         state.note_use(size);
         self.wake_sleepers(&state);
-        self.note_growth(state);
+        self.note_growth(state, address + size - fresh..address + size, size);
         Ok(Some(fresh))
     }
 }

@@ -36,9 +36,11 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
             let range = state.chunks.table[held].range();
             state.errands.discarding.enter();
             // SAFETY: the range is free, and while it is held it is neither handed out nor unmapped.
-            let gone = Guard::unlocked(state, || unsafe { self.supplier.discard(range) });
+            let gone = Guard::unlocked(state, || unsafe { self.supplier.discard(range.clone()) });
             state.errands.discarding.leave();
-            released += state.chunks.put_back(held, gone);
+            let fresh = state.chunks.put_back(held, gone);
+            state.density.forget_whole_pages(range, fresh);
+            released += fresh;
             state.note_retained();
             self.wake_sleepers(state);
         }

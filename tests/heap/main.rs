@@ -2,6 +2,7 @@
 
 mod calls;
 mod channel;
+mod footprint;
 #[cfg(feature = "hardened")]
 mod hardened;
 mod limits;
