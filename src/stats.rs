@@ -103,7 +103,7 @@ pub struct NodeStats {
     pub backend: Name,
     /// The memory. `cached` includes the threads' caches.
     pub memory: Stats,
-    /// What limits count: the slabs and larger blocks that are handed out.
+    /// What limits count: the slabs and larger blocks that are handed out, less released pages.
     pub charged: usize,
     /// The free bytes inside part-used slabs that are still resident.
     pub slab_slack: usize,

@@ -17,6 +17,8 @@ pub(crate) use roster::forget_spares;
 pub(crate) use roster::{all, watch};
 pub(crate) use sizing::budget_for_cpus;
 pub(crate) use steal::{cached_bytes, close_all, on_fork, steal_closed};
-pub(crate) use thread::{Thread, current, guarded, has_threads, is_deserted, prepare_threads};
+pub(crate) use thread::{
+    Thread, current, guarded, has_threads, is_deserted, look_for_threads, prepare_threads,
+};
 pub(crate) use thread_cache::{HeapId, Own, Upstream};
 pub(crate) use watch::{Watcher, Watchers};

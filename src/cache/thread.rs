@@ -12,7 +12,7 @@ use super::meta::Meta;
 use super::roster::{self, follow, point};
 use super::thread_cache::{Cache, HeapId, Own};
 use crate::sys::sync::{AtomicUsize, OnceLock};
-use crate::sys::{ExitHook, hot_slot};
+use crate::sys::{self, ExitHook, hot_slot};
 
 static NEW: Cache = Cache::new(HeapId::NONE);
 static INSIDE: Cache = Cache::new(HeapId::NONE);
@@ -39,7 +39,14 @@ pub(crate) fn is_deserted() -> bool {
     THREADS_ALIVE.load(SeqCst) == 0
 }
 
-/// Whether a second thread has used the allocator, since the start or the last fork.
+/// Asks the kernel whether there are threads that have yet to use the allocator.
+pub(crate) fn look_for_threads() {
+    if !has_threads() && sys::has_other_threads() {
+        THREADS_SEEN.fetch_add(2, Relaxed);
+    }
+}
+
+/// Whether a second thread has been seen, since the start or the last fork.
 pub(crate) fn has_threads() -> bool {
     THREADS_SEEN.load(Relaxed) > 1
 }

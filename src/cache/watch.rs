@@ -11,6 +11,8 @@ pub(crate) enum Watcher {
     Sampling = 1,
     /// Sees every allocation and every free.
     EveryCall = 2,
+    /// Wants an allocation now and then, to release idle memory from.
+    Lookout = 4,
 }
 
 #[derive(Clone, Copy)]
@@ -34,6 +36,10 @@ impl Watchers {
     #[inline(always)]
     pub(crate) fn any(self) -> bool {
         self.0 != 0
+    }
+
+    pub(crate) fn is_only(self, watcher: Watcher) -> bool {
+        self.0 == watcher as u8
     }
 
     #[inline(always)]

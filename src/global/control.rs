@@ -20,7 +20,7 @@ use crate::{cache, topology};
 pub fn trim() -> usize {
     start::ensure();
     let released = reclaim::run_all(Cause::Trim, |_| usize::MAX);
-    reclaim::after_free();
+    reclaim::wake_scavenger();
     released
 }
 

@@ -134,17 +134,19 @@ pub(super) unsafe fn reallocate(
         return resized.as_ptr();
     }
     let moved = if new.size() > old.size().max(resize::WORTH_ROOM) {
-        let request = Request { layout: new, wish: Wish::Growing, target };
-        slow::allocate(request, Caller::DEFAULT).map_or(ptr::null_mut(), NonNull::as_ptr)
+        // SAFETY: the caller's promise.
+        unsafe { resize::roomy_copy(block, old.size(), (new, target), Caller::DEFAULT) }
     } else {
-        allocate(new)
+        // SAFETY: both blocks are live and hold this much.
+        NonNull::new(allocate(new)).inspect(|moved| unsafe {
+            block.copy_to_nonoverlapping(moved.as_ptr(), old.size().min(new.size()));
+        })
     };
-    if !moved.is_null() {
-        // SAFETY: both blocks are live and hold this much; the old one is not used again.
-        unsafe {
-            moved.copy_from_nonoverlapping(block, old.size().min(new.size()));
-            free(block, old);
-        }
-    }
-    moved
+    let Some(moved) = moved else {
+        let stays = new.size() <= old.size() && resize::may_stay(block, new);
+        return if stays { block } else { ptr::null_mut() };
+    };
+    // SAFETY: the old block is not used again.
+    unsafe { free(block, old) };
+    moved.as_ptr()
 }

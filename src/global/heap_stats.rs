@@ -44,7 +44,7 @@ impl NodeStats {
         }
         let system = if heap.key.role == Role::System { store.accounts.node.used() } else { 0 };
         memory.allocations += census.blocks_taken + store.extents.load(Relaxed);
-        memory.in_use = memory.in_use.saturating_sub(census.slack + cached);
+        memory.in_use = memory.in_use.saturating_sub(census.slack - census.released + cached);
         memory.largest_allocation = memory.largest_allocation.max(backend.largest_allocation);
         memory.reserved += backend.reserved + system;
         memory.peak_reserved += backend.peak_reserved.max(system);

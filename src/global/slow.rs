@@ -10,8 +10,8 @@ use super::start::{self, Caller};
 use super::watched;
 use crate::backend::Block;
 use crate::cache::{self, HeapId, Own, SMALL_MAX, SizeClass, Thread, Upstream};
-use crate::debug::{self, Event};
-use crate::heap::{self, Entry, Heap, Wish, reserve, system, table};
+use crate::debug::{self, Event, Name};
+use crate::heap::{self, Account, Entry, Heap, PROCESS, Wish, reserve, system, table};
 use crate::reclaim::{self, Cause};
 use crate::sys::{self, thread_slot};
 use crate::units::Bytes;
@@ -31,25 +31,35 @@ pub(super) struct Request {
 
 #[inline(never)]
 pub(super) fn allocate(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
+    let block = supply(request, caller)?;
+    if request.wish == Wish::Zeroed {
+        // SAFETY: the block is ours, and this long.
+        unsafe { block.clear(0..request.layout.size()) };
+    }
+    Some(block.start)
+}
+
+/// A block as it comes, whatever the wish.
+#[inline(always)]
+pub(super) fn supply(request: Request, caller: &Caller) -> Option<Block> {
     let Request { layout, wish, target } = request;
-    let block = sys::abort_on_panic(|| {
+    sys::abort_on_panic(|| {
         let Some(mut thread) = Thread::enter() else {
             return reserve::allocate(layout, wish);
         };
         let state = start::state(caller);
         reclaim::before_slow_path(thread.own());
-        let heap = route::heap_for(&mut thread, state, target, layout.size())?;
+        let Some(heap) = route::heap_for(&mut thread, state, target, layout.size()) else {
+            let owner = state.factory_name(state.topology().home_node());
+            report(owner, layout, &PROCESS, "no allocator was built for this node");
+            return None;
+        };
         watched::allocate(&mut thread, heap, layout, |thread, heap| {
             let block = attempt(thread, heap, request).or_else(|| recover(thread, heap, request));
-            reclaim::after_allocation(heap);
+            reclaim::after_allocation(heap, layout.size());
             block
         })
-    })?;
-    if wish == Wish::Zeroed {
-        // SAFETY: the block is ours, and this long.
-        unsafe { block.clear(0..layout.size()) };
-    }
-    Some(block.start)
+    })
 }
 
 #[inline]
@@ -86,16 +96,22 @@ fn recover(thread: &mut Thread, heap: &Heap, request: Request) -> Option<Block> 
             (_, node) if node.refuses(size) => (node, "the node's limit is reached"),
             (process, _) => (process, "the back end has no more memory to give"),
         };
-        debug::emit(Event::Failed {
-            owner: heap.factory,
-            size: Bytes(size),
-            align: request.layout.align(),
-            in_use: Bytes(account.used()),
-            limit: account.limit().map(Bytes),
-            reason,
-        });
+        report(heap.factory, request.layout, account, reason);
+        accounts.note_refusal();
     }
     block
+}
+
+#[cold]
+fn report(owner: Name, layout: Layout, account: &Account, reason: &'static str) {
+    debug::emit(Event::Failed {
+        owner,
+        size: Bytes(layout.size()),
+        align: layout.align(),
+        in_use: Bytes(account.used()),
+        limit: account.limit().map(Bytes),
+        reason,
+    });
 }
 
 #[inline]
@@ -152,7 +168,9 @@ pub(super) unsafe fn free(block: *mut u8, layout: Layout) {
                 }
             }
         });
-        reclaim::after_free();
+        // glibc frees under a lock that starting a thread takes, and so may whoever we interrupted.
+        let is_rust = || start::started().is_some_and(|state| !state.is_system_allocator);
+        reclaim::after_free(size, || thread.is_some() && is_rust());
     });
 }
 

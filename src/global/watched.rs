@@ -11,6 +11,7 @@ use crate::config::ProfileMode;
 use crate::heap::{self, Heap, Key, Role, table};
 use crate::process::Config;
 use crate::profile::{self, Countdown, ThreadBytes, history, samples, threads};
+use crate::reclaim;
 use crate::report::file;
 use crate::sys::{self, ForkPhase};
 use crate::trace::{self, Event, SlowPath};
@@ -80,6 +81,7 @@ fn allocate_observed(
     if Watchers::now().has(Watcher::EveryCall) {
         allocated(address, usable_size(address, size));
     }
+    reclaim::note_visit(cache_of(thread, heap));
     file::keep_writing();
     Some(block)
 }

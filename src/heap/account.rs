@@ -1,4 +1,5 @@
-//! Limits. An account counts the slabs and larger blocks that back ends have handed out.
+//! Limits. An account counts the slabs and larger blocks that back ends have handed out, less
+//! the pages of those slabs that have been released.
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -7,6 +8,10 @@ use crate::units::NodeId;
 
 /// How far small requests may pass a limit, so that a program can still report its error.
 pub(crate) const OVERDRAFT: usize = 4 << 20;
+/// They get this much of it at first, so that a refusal finds some left.
+const FIRST_OVERDRAFT: usize = 2 << 20;
+/// What a refusal leaves room for.
+const AFTER_REFUSAL: usize = 1 << 20;
 
 pub(crate) static PROCESS: Account = Account::new();
 static NODES: [Account; NodeId::LIMIT] = [const { Account::new() }; _];
@@ -17,6 +22,8 @@ pub(crate) struct Account {
     peak: AtomicUsize,
     /// Inverted, so that an account without a limit is all zeroes and takes no room in the binary.
     not_limit: AtomicUsize,
+    /// What refusals have added to the first overdraft, since the account was last within its limit.
+    grace: AtomicUsize,
 }
 
 impl Account {
@@ -25,6 +32,7 @@ impl Account {
             used: AtomicUsize::new(0),
             peak: AtomicUsize::new(0),
             not_limit: AtomicUsize::new(0),
+            grace: AtomicUsize::new(0),
         }
     }
 
@@ -58,10 +66,16 @@ impl Account {
         self.limit().is_some_and(|limit| self.used().saturating_add(rounded) > limit)
     }
 
+    #[inline]
+    fn ceiling(&self, overdraft: usize) -> usize {
+        let overdraft = overdraft.min(FIRST_OVERDRAFT + self.grace.load(Relaxed));
+        (!self.not_limit.load(Relaxed)).saturating_add(overdraft)
+    }
+
     /// Returns false, and counts nothing, if `bytes` would pass the limit by more than `overdraft`.
     #[inline]
     pub(super) fn charge(&self, bytes: usize, overdraft: usize) -> bool {
-        let limit = (!self.not_limit.load(Relaxed)).saturating_add(overdraft);
+        let limit = self.ceiling(overdraft);
         let add = |used: usize| used.checked_add(bytes).filter(|&used| used <= limit);
         self.used.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
@@ -77,7 +91,10 @@ impl Account {
 
     #[inline]
     pub(super) fn credit(&self, bytes: usize) {
-        self.used.fetch_sub(bytes, Relaxed);
+        let used = self.used.fetch_sub(bytes, Relaxed) - bytes;
+        if self.grace.load(Relaxed) != 0 && used <= self.ceiling(0) {
+            self.grace.store(0, Relaxed);
+        }
     }
 }
 
@@ -92,6 +109,30 @@ impl Accounts {
     /// The tighter limit.
     pub(crate) fn limit(self) -> Option<usize> {
         self.node.limit().into_iter().chain(self.process.limit()).min()
+    }
+
+    /// Leaves the caller of a refused request room to say so.
+    pub(crate) fn note_refusal(self) {
+        for account in [self.node, self.process] {
+            let overdrawn = account.used().saturating_sub(account.ceiling(0));
+            account
+                .grace
+                .store((overdrawn + AFTER_REFUSAL).saturating_sub(FIRST_OVERDRAFT), Relaxed);
+        }
+    }
+
+    /// Whether small requests may have about `bytes` more.
+    #[inline]
+    pub(super) fn have_room_for(self, bytes: usize) -> bool {
+        [self.node, self.process].iter().all(|it| it.used() + bytes <= it.ceiling(OVERDRAFT))
+    }
+
+    /// Counts `bytes` that are in use already.
+    pub(super) fn owe(self, bytes: usize) {
+        for account in [self.node, self.process] {
+            account.used.fetch_add(bytes, Relaxed);
+            account.note_peak();
+        }
     }
 
     /// Runs `allocate` if both limits allow `bytes` more, and counts them if it succeeds.

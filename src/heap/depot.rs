@@ -108,17 +108,22 @@ impl Depot {
             let groups = offer.load(Relaxed).rotate_right(own as u32);
             (groups != 0).then(|| (own + groups.trailing_zeros() as usize) % MOST_GROUPS)
         };
+        let (accounts, bytes) = (self.store.accounts, blocks.len() * class.size());
         let mut take_from = |group, new_slab: Option<Slab>| {
             self.with_shelf(class, group, |shelf| {
+                let released = shelf.counts.released_bytes;
                 // SAFETY: the shape is the class's, and a new slab was made for this shelf.
                 let count = unsafe {
                     new_slab.inspect(|&slab| shelf.add(slab, shape));
                     match shelf.stashed() > 0 && new_slab.is_none() {
                         true => shelf.unstash(blocks),
-                        false => shelf.take(shape, blocks),
+                        false => shelf.take(shape, blocks, || accounts.have_room_for(bytes)),
                     }
                 };
                 shelf.counts.taken += count as u64;
+                if shelf.counts.released_bytes < released {
+                    accounts.owe(released - shelf.counts.released_bytes);
+                }
                 (count > 0).then_some(count)
             })
         };
@@ -139,7 +144,7 @@ impl Depot {
                 address_map::record_slab(start, shape.size, self.store.id, class, slab.record());
             }
             // SAFETY: the memory has just been supplied like this.
-            None => unsafe { self.store.take_back(start, shape.layout(), shape.size) },
+            None => unsafe { self.store.take_back(start, shape.layout(), shape.size, 0) },
         }
         slab
     }
@@ -198,7 +203,8 @@ impl Depot {
             }
             // SAFETY: no block of the slab is out, and no shelf has it; `new_slab` made it like this.
             unsafe {
-                self.store.take_back(slab.start(), shape.layout(), shape.size);
+                let released = slab.state().released_bytes();
+                self.store.take_back(slab.start(), shape.layout(), shape.size, released);
                 slab.destroy(shape, &self.meta);
             }
         }
@@ -245,8 +251,10 @@ impl Depot {
                     // SAFETY: these whole pages hold only free blocks, which nobody can take now.
                     let discard = |at| unsafe { self.store.backend.discard(at, bytes.len()) };
                     if start.is_some_and(discard) {
-                        released +=
+                        let new =
                             self.with_shelf(class, group, |it| it.note_released(&sweep, bytes));
+                        self.store.accounts.refund(new);
+                        released += new;
                     }
                 }
                 let mut emptied = Emptied::default();

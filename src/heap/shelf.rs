@@ -136,14 +136,21 @@ impl Shelf {
         self.touch(slab);
     }
 
-    /// Fills the start of `blocks` from the slabs, in falling order, and returns how many.
+    /// Fills the start of `blocks` from the slabs, in falling order, and returns how many. It stops
+    /// at a slab with released pages unless `may_refill` allows those to be used again.
     ///
     /// # Safety
     /// `shape` is that of this shelf's class.
-    pub(super) unsafe fn take(&mut self, shape: &Shape, blocks: &mut [usize]) -> usize {
+    pub(super) unsafe fn take(
+        &mut self,
+        shape: &Shape,
+        blocks: &mut [usize],
+        may_refill: impl Fn() -> bool,
+    ) -> usize {
         let mut unfilled = blocks.len();
         while unfilled > 0
             && let Some(slab) = self.recent.newest.or(self.swept.newest)
+            && (self.state(slab).released_bytes() == 0 || may_refill())
         {
             // SAFETY: we hold the lock, and the shape is the caller's promise.
             let (count, reused) = unsafe { slab.take(shape, &mut blocks[..unfilled]) };

@@ -122,11 +122,18 @@ impl Store {
 
     /// # Safety
     /// `supply` returned `start` for this layout and `mapped`, and the block is not used again.
-    pub(super) unsafe fn take_back(&self, start: usize, layout: Layout, mapped: usize) {
+    /// `refunded` of its bytes are off the accounts already.
+    pub(super) unsafe fn take_back(
+        &self,
+        start: usize,
+        layout: Layout,
+        mapped: usize,
+        refunded: usize,
+    ) {
         address_map::erase(start, mapped);
         // SAFETY: the caller's promise; a supplied block is not null.
         unsafe { self.backend.take_back(NonNull::new_unchecked(start as *mut u8), layout) };
-        self.accounts.refund(layout.size());
+        self.accounts.refund(layout.size() - refunded);
     }
 
     pub(crate) fn allocate(&self, extent: Extent) -> Option<Block> {
@@ -145,7 +152,7 @@ impl Store {
     pub(crate) unsafe fn free(&self, start: usize) {
         if let Some(entry) = address_map::find(start) {
             // SAFETY: the entry has the layout that the extent was supplied with, or resized to.
-            unsafe { self.take_back(start, entry.layout(), 1) };
+            unsafe { self.take_back(start, entry.layout(), 1, 0) };
             self.extents_freed.fetch_add(1, Relaxed);
         }
     }

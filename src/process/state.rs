@@ -42,7 +42,7 @@ pub struct ProcessState {
     /// `None` stands for the machine that the process runs on.
     topology: Option<Topology>,
     pub(super) is_global: bool,
-    pub(super) is_system_allocator: bool,
+    pub(crate) is_system_allocator: bool,
     decision: OnceLock<Decision>,
 }
 

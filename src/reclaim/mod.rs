@@ -9,12 +9,14 @@
 
 mod builtin;
 mod growth;
+mod lookout;
 mod pass;
 mod pressure;
 mod run;
 mod scavenger;
 mod user;
 
+pub(crate) use lookout::note_visit;
 pub(crate) use pass::Cause;
 pub use pass::{Pass, Phase};
 pub(crate) use pressure::store_soft_limit;
@@ -27,22 +29,43 @@ pub use user::{Registration, register};
 use crate::heap::Heap;
 use crate::sys::ForkPhase;
 
-/// Follows an allocation's slow path on `heap`, behind the re-entry guard. Threads start only here.
+/// Whether the heap has enough at stake for a scavenger, and has none.
 #[inline]
-pub(crate) fn after_allocation(heap: &Heap) {
+fn lacks_scavenger() -> bool {
+    scavenger::is_absent() && (growth::is_large() || pressure())
+}
+
+/// Follows the slow path of an allocation of `size` bytes on `heap`, behind the re-entry guard.
+#[inline]
+pub(crate) fn after_allocation(heap: &Heap, size: usize) {
     growth::review(heap);
-    if growth::is_large() {
+    if lacks_scavenger() {
         scavenger::start();
+        lookout::note_allocation(size);
     }
     scavenger::wake_scavenger();
     pressure::relieve();
 }
 
-/// Follows a free's slow path.
+/// Follows the slow path of a free of `size` bytes, behind the re-entry guard.
 #[inline]
-pub(crate) fn after_free() {
+pub(crate) fn after_free(size: usize, may_start_thread: impl FnOnce() -> bool) {
     scavenger::wake_scavenger();
     pressure::update();
+    if lacks_scavenger() && (lookout::note_free(size) || pressure()) {
+        after_burst(may_start_thread());
+    }
+}
+
+#[cold]
+fn after_burst(may_start_thread: bool) {
+    scavenger::look_for_threads();
+    if may_start_thread {
+        scavenger::start();
+    }
+    if scavenger::is_absent() {
+        lookout::begin();
+    }
 }
 
 /// # Safety

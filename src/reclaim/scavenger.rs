@@ -7,6 +7,7 @@
 use core::sync::atomic::{AtomicU64, Ordering::*};
 use core::time::Duration;
 
+use super::lookout;
 use super::pass::Cause;
 use super::run::run_builtin;
 use crate::cache::{self, Own};
@@ -47,6 +48,7 @@ pub(crate) fn set_period(period: Duration) {
 
 fn round(own: Own) {
     Topology::current().refresh();
+    lookout::note_round();
     if PROCESS.used() + super::growth::retained() > SMALLEST_HEAP {
         run_builtin(Cause::Idle, own, || false);
     }
@@ -76,10 +78,25 @@ fn catch_up(own: Own, now: u64, due: u64) {
     }
 }
 
+/// Whether idle memory is released, and only by slow paths so far.
+#[inline]
+pub(super) fn is_absent() -> bool {
+    STATE.load(Relaxed) == ABSENT
+}
+
+/// Looks for other threads, at most once between two rounds.
+pub(super) fn look_for_threads() {
+    static LOOKED_BEFORE: AtomicU64 = AtomicU64::new(0);
+    let round = NEXT_ROUND.load(Relaxed);
+    if LOOKED_BEFORE.swap(round, Relaxed) != round {
+        cache::look_for_threads();
+    }
+}
+
 /// Starts the thread, if the process has others.
 #[inline]
 pub(super) fn start() {
-    if STATE.load(Relaxed) == ABSENT && cache::has_threads() {
+    if is_absent() && cache::has_threads() {
         spawn();
     }
 }

@@ -38,8 +38,8 @@ pub use lock::lock_acquisitions;
 pub(crate) use model::{
     os::{
         ExitHook, advise_huge, all_allowed_cpus, allowed_nodes, at_fork, bind, coarse_now,
-        current_cpu, discard, inherits_policy, map, now, read_fields, slot, spawn, thread_slot,
-        thread_token, trusted_environment, unmap,
+        current_cpu, discard, has_other_threads, inherits_policy, map, now, read_fields, slot,
+        spawn, thread_slot, thread_token, trusted_environment, unmap,
     },
     sync,
 };

@@ -1,5 +1,6 @@
 //! Hard limits, the soft limit and the program's own passes.
 
+use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Barrier, Mutex};
 use std::thread;
@@ -48,11 +49,62 @@ fn a_limit_refuses_cleanly_and_later_calls_work() {
 
 #[test]
 fn an_error_can_be_formatted_at_the_limit() {
-    isolated(&[("NODALLOC_LIMIT", "32M")], || {
-        let (_large, _rest) = (fill(MIB), fill(40_000));
-        let error = Vec::<u8>::new().try_reserve(MIB).unwrap_err();
-        let lines: Vec<String> = (0..200).map(|width| format!("{error} {:width$}", "")).collect();
-        assert!(lines[199].starts_with("memory allocation failed"));
+    for size in [40_000, 30_000, 5000, 1000] {
+        isolated(&[("NODALLOC_LIMIT", "32M"), ("SIZE", &size.to_string())], || {
+            for _ in 0..3 {
+                let _blocks = fill(size);
+                let error = Vec::<u8>::new().try_reserve(MIB).unwrap_err();
+                let line = |width| format!("{error} {:width$}", "");
+                let lines: Vec<String> = (0..100).map(line).collect();
+                assert!(lines[99].starts_with("memory allocation failed"));
+            }
+        });
+    }
+}
+
+#[test]
+fn released_pages_between_survivors_count_for_no_limit_until_they_are_used_again() {
+    isolated(&[("NODALLOC_LIMIT", "64M"), ("NODALLOC_SOFT_LIMIT", "48M")], || {
+        let mut survivors = fill(2048);
+        survivors.retain(|block| block.as_ptr().addr().is_multiple_of(64 << 10));
+        nodalloc::trim();
+        assert!(!nodalloc::pressure());
+        let large = black_box(Vec::<u8>::with_capacity(56 * MIB));
+        let small = fill(2048).len() * 2048;
+        assert!(small < 10 * MIB, "{small}");
+        drop((survivors, large));
+        nodalloc::trim();
+        assert!(nodalloc::stats().total.charged < MIB);
+    });
+}
+
+#[test]
+fn a_block_can_shrink_at_the_limit() {
+    for backend in BACKENDS {
+        isolated(&[("NODALLOC_BACKEND", backend), ("NODALLOC_LIMIT", "64M")], || {
+            let (mut block, _rest) = (patterned(30 * MIB), fill(MIB));
+            block.truncate(10 * MIB);
+            block.shrink_to_fit();
+            assert_intact(&block);
+        });
+    }
+}
+
+#[test]
+fn pressure_ends_once_the_caches_that_caused_it_are_idle() {
+    let variables = [("NODALLOC_SOFT_LIMIT", "16M"), ("NODALLOC_RELEASE_AFTER", "50ms")];
+    let cause_pressure = || {
+        // The few blocks that stay in the cache each keep a slab.
+        let mut blocks: Vec<_> = (0..400_000).map(|_| Some(Box::new([1u8; 64]))).collect();
+        (0..1000).for_each(|at| blocks[at..].iter_mut().step_by(1000).for_each(|it| *it = None));
+    };
+    single_threaded(&variables, || {
+        cause_pressure();
+        eventually("light work ends it", || !black_box(vec![nodalloc::pressure(); 2000])[0]);
+    });
+    isolated(&[variables[1], variables[0]], || {
+        cause_pressure();
+        eventually("the scavenger ends it", || !nodalloc::pressure());
     });
 }
 

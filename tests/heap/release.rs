@@ -1,27 +1,33 @@
 //! Freed memory goes back to the kernel, and memory that is in use or being reused does not.
 
+use std::hint::black_box;
 use std::sync::Barrier;
 use std::time::Duration;
-use std::{fs, thread};
+use std::{fs, ptr, thread};
 
 use crate::support::*;
 
 const SOON: [(&str, &str); 1] = [("NODALLOC_RELEASE_AFTER", "50ms")];
 
-/// Waits for the resident size without calling the allocator, whose slow paths would release too.
-#[track_caller]
-fn resident_falls_below(bytes: usize) {
+/// Reads the resident size without calling the allocator, whose slow paths would release too.
+fn resident_without_allocating() -> impl Fn() -> usize {
     use std::os::unix::fs::FileExt;
     let statm = fs::File::open("/proc/self/statm").unwrap();
     // SAFETY: the call has no preconditions.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    eventually("the resident size falls", || {
+    move || {
         let mut text = [0; 128];
         let len = statm.read_at(&mut text, 0).unwrap();
         let field = |at| str::from_utf8(&text[..len]).unwrap().split(' ').nth(at).unwrap();
         let [all, files] = [1, 2].map(|at| field(at).parse::<usize>().unwrap());
-        (all - files) * page < bytes
-    });
+        (all - files) * page
+    }
+}
+
+#[track_caller]
+fn resident_falls_below(bytes: usize) {
+    let resident = resident_without_allocating();
+    eventually("the resident size falls", || resident() < bytes);
 }
 
 /// Runs `work` on four threads, and `check` on their results while they are parked.
@@ -86,29 +92,6 @@ fn free_pages_between_survivors_go_back_and_the_survivors_are_intact() {
 }
 
 #[test]
-#[ignore = "needs a kernel with transparent huge pages"]
-fn a_thinned_heap_stops_asking_for_huge_pages_which_would_fill_it_again() {
-    let wants_huge_pages = |block: &[u8]| {
-        let smaps = fs::read_to_string("/proc/self/smaps").unwrap();
-        let holds_block = |line: &&str| {
-            let mut ends = line.split(['-', ' ']).map(|end| usize::from_str_radix(end, 16).ok());
-            let range = ends.next().flatten().zip(ends.next().flatten());
-            range.is_some_and(|(start, end)| (start..end).contains(&block.as_ptr().addr()))
-        };
-        let mut mapping = smaps.lines().skip_while(|line| !holds_block(line));
-        mapping.find(|line| line.starts_with("VmFlags:")).unwrap().contains(" hg")
-    };
-    isolated(&[("NODALLOC_RELEASE_AFTER", "never")], || {
-        let mut blocks: Vec<_> = (0..16_384).map(|_| patterned(4096)).collect();
-        assert!(wants_huge_pages(&blocks[0]));
-        // Every slab keeps a block, so the back end gets nothing back.
-        blocks.retain(|block| block.as_ptr().addr().is_multiple_of(64 << 10));
-        nodalloc::trim();
-        assert!(!wants_huge_pages(&blocks[0]));
-    });
-}
-
-#[test]
 fn the_scavenger_sleeps_until_there_is_work() {
     let wake_ups = || {
         let tasks = fs::read_dir("/proc/self/task").unwrap();
@@ -137,6 +120,36 @@ fn a_process_with_one_thread_keeps_one_and_releases_on_slow_paths() {
         drop(Random(1).blocks(128 * MIB, 6, 19));
         eventually("a slow path releases", || patterned(MIB).len() + resident() < 10 * MIB);
         assert_eq!(thread_count(), 1);
+    });
+}
+
+#[test]
+fn a_process_with_one_thread_releases_under_a_load_that_its_cache_could_serve() {
+    single_threaded(&SOON, || {
+        for (low, high) in [(27, 28), (7, 8)] {
+            let light_load = || drop(black_box(patterned(2000)));
+            (0..10).for_each(|_| light_load());
+            let resident = resident_without_allocating();
+            drop(Random(1).blocks(128 * MIB, low, high));
+            eventually("the load releases", || (light_load(), resident() < 10 * MIB).1);
+        }
+        assert_eq!(thread_count(), 1);
+    });
+}
+
+#[test]
+fn a_thread_that_never_allocates_is_company_enough_for_a_scavenger() {
+    single_threaded(&SOON, || {
+        extern "C" fn sleep(_: *mut libc::c_void) -> *mut libc::c_void {
+            loop {
+                thread::sleep(Duration::MAX);
+            }
+        }
+        let (block, resident) = (black_box(patterned(64 * MIB)), resident_without_allocating());
+        // SAFETY: the pointers are to a local, or null.
+        let error = unsafe { libc::pthread_create(&mut 0, ptr::null(), sleep, ptr::null_mut()) };
+        drop(block);
+        eventually("the scavenger releases", || error == 0 && resident() < 8 * MIB);
     });
 }
 
@@ -172,29 +185,5 @@ fn a_loop_that_reuses_its_buffers_takes_no_faults() {
         };
         let faults = thread::scope(|scope| scope.spawn(run).join().unwrap());
         assert!(faults < 200 * 48 * MIB / 4096 / 100, "{faults} faults");
-    });
-}
-
-#[test]
-fn a_zeroed_table_that_is_barely_written_stays_small_when_its_memory_is_reused() {
-    isolated(&[("NODALLOC_RELEASE_AFTER", "never")], || {
-        for round in 0..4 {
-            let mut table = std::hint::black_box(vec![0u8; 512 * MIB]);
-            let written = (0..4).map(|at| at * 100 * MIB + 5);
-            assert!(written.clone().all(|at| table[at] == 0), "round {round}");
-            written.for_each(|at| table[at] = 1);
-            assert!(resident() < 32 * MIB, "{} in round {round}", resident());
-            std::hint::black_box(table);
-        }
-    });
-}
-
-#[test]
-fn memory_that_small_blocks_used_serves_large_ones() {
-    isolated(&[("NODALLOC_RELEASE_AFTER", "never")], || {
-        for (low, high) in [(6, 10), (20, 23), (11, 14), (15, 18), (6, 10)] {
-            let _blocks = Random(3).blocks(100 * MIB, low, high);
-            assert!(resident() < 140 * MIB, "{} with sizes from 2^{low}", resident());
-        }
     });
 }

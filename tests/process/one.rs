@@ -2,10 +2,12 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 
+use nodalloc::{Config, Factory, NumaAlloc};
+
 use crate::support::{isolated, isolated_under};
 
 fn allocate(size: usize) {
-    static ALLOC: nodalloc::NumaAlloc = nodalloc::NumaAlloc::new();
+    static ALLOC: NumaAlloc = NumaAlloc::new();
     // SAFETY: the size is not zero.
     assert!(!unsafe { ALLOC.alloc(Layout::from_size_align(size, 8).unwrap()) }.is_null());
 }
@@ -18,6 +20,18 @@ fn start_up_fits_on_a_small_stack() {
         thread.unwrap().join().unwrap();
         assert!(nodalloc::stats().total.memory.limit.is_some());
     });
+}
+
+#[test]
+fn a_factory_that_builds_nothing_is_named_in_the_failure() {
+    const BROKEN: Factory = Factory::new("broken", 999, |_| None);
+    static ALLOC: NumaAlloc = NumaAlloc::with(Config::new().factories(&[BROKEN]));
+    let log = isolated(&[("NODALLOC_LOG", "1")], || {
+        // SAFETY: the size is not zero.
+        assert!(unsafe { ALLOC.alloc(Layout::new::<u64>()) }.is_null());
+    });
+    let line = "broken: cannot allocate 8 B aligned to 8: no allocator was built";
+    assert!(log.as_ref().is_none_or(|log| log.contains(line)), "{log:?}");
 }
 
 #[test]

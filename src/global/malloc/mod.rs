@@ -232,21 +232,17 @@ unsafe extern "C" fn realloc_otherwise(block: *mut u8, size: usize) -> *mut u8 {
 #[inline(never)]
 unsafe extern "C" fn relocate(block: *mut u8, size: usize, held: usize) -> *mut u8 {
     let moved = match layout_of(size, MIN_ALIGN).filter(|_| size > held.max(resize::WORTH_ROOM)) {
-        Some(layout) => {
-            let request = Request { layout, wish: Wish::Growing, target: Target::Ambient };
-            slow::allocate(request, CALLER).map_or_else(|| fail(c::ENOMEM), NonNull::as_ptr)
-        }
-        None => malloc(size),
+        // SAFETY: the caller's promise.
+        Some(new) => unsafe { resize::roomy_copy(block, held, (new, Target::Ambient), CALLER) },
+        // SAFETY: both blocks are live and hold this much.
+        None => NonNull::new(malloc(size)).inspect(|moved| unsafe {
+            block.copy_to_nonoverlapping(moved.as_ptr(), held.min(size))
+        }),
     };
-    if moved.is_null() {
-        return if size <= held { block } else { moved };
-    }
-    // SAFETY: both blocks are live and hold this much; the old one is not used again.
-    unsafe {
-        moved.copy_from_nonoverlapping(block, held.min(size));
-        free(block);
-    }
-    moved
+    let Some(moved) = moved else { return if size <= held { block } else { fail(c::ENOMEM) } };
+    // SAFETY: the old block is not used again.
+    unsafe { free(block) };
+    moved.as_ptr()
 }
 
 /// Rounds an alignment that is not a power of two up to one.

@@ -44,6 +44,10 @@ pub(crate) use now as coarse_now;
 pub(crate) fn at_fork(_before: extern "C" fn(), _parent: extern "C" fn(), _child: extern "C" fn()) {
 }
 
+pub(crate) fn has_other_threads() -> bool {
+    false
+}
+
 pub(crate) fn spawn(_name: &'static CStr, body: extern "C" fn()) -> bool {
     threads::spawn_on(0, move || body());
     true

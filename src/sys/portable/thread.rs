@@ -73,3 +73,8 @@ pub(crate) fn thread_token() -> usize {
 pub(crate) fn thread_name(_id: u32) -> Option<String> {
     None
 }
+
+/// Only threads that use the allocator are known here.
+pub(crate) fn has_other_threads() -> bool {
+    false
+}

@@ -1,0 +1,78 @@
+//! Keeping slow paths coming where only they release memory.
+//!
+//! After a burst is freed, a lightly loaded program can live on its cache for ever. So when frees
+//! outweigh allocations by much, allocations are diverted to the slow path now and then. That ends
+//! when the memory has had time to go, or the program is using it again, or has proved too busy.
+
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::cache::{self, Own, Watcher, Watchers};
+
+/// The surplus of frees that is worth looking out for.
+const BURST: usize = 32 << 20;
+/// About what a small block's slow path moves.
+const BATCH: usize = 64 << 10;
+/// The bytes that a thread allocates between two visits to the slow path.
+const BETWEEN_VISITS: usize = 8 << 10;
+/// These cost under a millisecond in all.
+const VISITS: usize = 4096;
+const ROUNDS: usize = 4;
+
+/// What slow paths have freed and not allocated again, up to [`BURST`]. Threads may lose updates.
+static SURPLUS: AtomicUsize = AtomicUsize::new(0);
+static VISITS_LEFT: AtomicUsize = AtomicUsize::new(0);
+
+/// Follows a free's slow path. Returns whether a burst has just been freed.
+pub(super) fn note_free(size: usize) -> bool {
+    let before = SURPLUS.load(Relaxed);
+    let after = BURST.min(before.saturating_add(size.max(BATCH)));
+    SURPLUS.store(after, Relaxed);
+    after == BURST && (before < BURST || !is_on())
+}
+
+/// Follows an allocation's slow path.
+pub(super) fn note_allocation(size: usize) {
+    let surplus = SURPLUS.load(Relaxed);
+    if surplus > 0 {
+        SURPLUS.store(surplus.saturating_sub(size.max(BATCH)), Relaxed);
+        if SURPLUS.load(Relaxed) == 0 {
+            spend(VISITS);
+        }
+    }
+}
+
+fn is_on() -> bool {
+    Watchers::now().has(Watcher::Lookout)
+}
+
+pub(super) fn begin() {
+    VISITS_LEFT.store(VISITS, Relaxed);
+    // Other watchers have allowances of their own, and bring slow paths anyway.
+    if !Watchers::now().any() {
+        cache::watch(Watcher::Lookout, true);
+    }
+}
+
+fn spend(visits: usize) {
+    if is_on() {
+        let left = VISITS_LEFT.load(Relaxed).saturating_sub(visits);
+        VISITS_LEFT.store(left, Relaxed);
+        if left == 0 {
+            SURPLUS.store(0, Relaxed);
+            cache::watch(Watcher::Lookout, false);
+        }
+    }
+}
+
+pub(super) fn note_round() {
+    spend(VISITS / ROUNDS);
+}
+
+/// Follows an allocation that was diverted from `cache`.
+#[inline]
+pub(crate) fn note_visit(cache: Option<Own>) {
+    spend(1);
+    if let Some(cache) = cache.filter(|_| Watchers::now().is_only(Watcher::Lookout)) {
+        cache.allowance.store(BETWEEN_VISITS, Relaxed);
+    }
+}
