@@ -5,8 +5,11 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use core::time::Duration;
 
+use allocator_api2::alloc::Allocator;
+use allocator_api2::vec::Vec;
+
 use super::event::{Event, Level};
-use crate::sys::{self, Lock};
+use crate::sys::{self, Lock, Pages};
 
 /// An event, with its place in the channel.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,25 +89,30 @@ pub(crate) fn emit(event: Event) {
 
 /// Every start-up decision and fallback, and the latest 256 other events, oldest first.
 ///
+/// The list is not on the heap, so it can be had at the heap's limit. It is empty if the system
+/// itself has no memory for it.
+///
 /// ```
 /// for record in nodalloc::debug::events() {
 ///     println!("{}", record.event);
 /// }
 /// ```
-pub fn events() -> Vec<Record> {
+pub fn events() -> Vec<Record, impl Allocator + Clone> {
     events_since(0)
 }
 
 /// Those of [`events`] whose sequence number is at least `sequence`.
-pub fn events_since(sequence: u64) -> Vec<Record> {
-    // Allocated first, because nothing may allocate under the lock.
-    let mut records = Vec::<Record>::with_capacity(KEPT + RECENT);
+pub fn events_since(sequence: u64) -> Vec<Record, impl Allocator + Clone> {
+    let mut records = Vec::<Record, _>::new_in(Pages);
+    // Only the pages that get records cost memory.
+    if records.try_reserve_exact(KEPT + RECENT).is_err() {
+        return records;
+    }
     let channel = CHANNEL.lock();
     let all = channel.kept.records().chain(channel.recent.records());
     records.extend(all.filter(|record| record.sequence >= sequence));
     drop(channel);
     records.sort_unstable_by_key(|record| record.sequence);
-    records.shrink_to_fit();
     records
 }
 

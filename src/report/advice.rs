@@ -4,6 +4,7 @@ use super::findings::{self, Finding};
 use super::grouping::{Groups, top};
 use super::snapshot::{ScopeUsage, Snapshot};
 use super::tree::CodeTree;
+use crate::cache::guarded;
 use crate::profile::Usage;
 use crate::units::Bytes;
 
@@ -124,12 +125,12 @@ impl Snapshot {
     /// Ranks what is expensive, and names problems.
     pub fn advice(&self) -> Advice {
         let (live, at_peak) = self.sampled_bytes();
-        Advice {
+        guarded(|| Advice {
             findings: findings::find(&self.heap),
             by_bytes: self.views(Measure::LiveBytes),
             at_peak: (live < at_peak / 4 * 3).then(|| self.views(Measure::BytesAtPeak)),
             by_time: self.views(Measure::Nanoseconds),
-        }
+        })
     }
 
     /// The sums, now and at the peak, of the stacks if there are any, and else of the scopes.

@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use crate::cache::guarded;
 use crate::{HeapStats, NodeStats};
 
 type Figure = fn(&NodeStats) -> Option<u64>;
@@ -26,8 +27,6 @@ const METRICS: [(&str, &str, Figure); 12] = [
     ("spills", "Requests served by another node", |n| Some(n.spills)),
 ];
 
-struct OpenMetrics<'a>(&'a HeapStats);
-
 impl HeapStats {
     /// These figures as an OpenMetrics exposition, which Prometheus reads. Totals are named
     /// `nodalloc_*`, and each node's figures `nodalloc_node_*`, with labels `node` and `backend`.
@@ -37,7 +36,7 @@ impl HeapStats {
     /// assert!(body.contains("\nnodalloc_in_use_bytes ") && body.ends_with("# EOF\n"));
     /// ```
     pub fn open_metrics(&self) -> impl fmt::Display {
-        OpenMetrics(self)
+        fmt::from_fn(|out| guarded(|| exposition(out, self)))
     }
 }
 
@@ -67,17 +66,15 @@ fn labels(node: &NodeStats) -> String {
     format!("{{node=\"{number}\",backend=\"{backend}\"}}")
 }
 
-impl fmt::Display for OpenMetrics<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let HeapStats { total, nodes, soft_limit, .. } = self.0;
-        let labels: Vec<_> = nodes.iter().map(labels).collect();
-        for (name, help, figure) in METRICS {
-            family(out, name, help, &[("", figure(total))])?;
-            let each = labels.iter().map(String::as_str).zip(nodes.iter().map(figure));
-            family(out, &format!("node_{name}"), help, &each.collect::<Vec<_>>())?;
-        }
-        let help = "The size at which reclaiming starts";
-        family(out, "soft_limit_bytes", help, &[("", soft_limit.and_then(known))])?;
-        writeln!(out, "# EOF")
+fn exposition(out: &mut fmt::Formatter<'_>, heap: &HeapStats) -> fmt::Result {
+    let HeapStats { total, nodes, soft_limit, .. } = heap;
+    let labels: Vec<_> = nodes.iter().map(labels).collect();
+    for (name, help, figure) in METRICS {
+        family(out, name, help, &[("", figure(total))])?;
+        let each = labels.iter().map(String::as_str).zip(nodes.iter().map(figure));
+        family(out, &format!("node_{name}"), help, &each.collect::<Vec<_>>())?;
     }
+    let help = "The size at which reclaiming starts";
+    family(out, "soft_limit_bytes", help, &[("", soft_limit.and_then(known))])?;
+    writeln!(out, "# EOF")
 }

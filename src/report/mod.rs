@@ -31,7 +31,8 @@ pub use tree::{Branch, CodeTree};
 
 use crate::cache::guarded;
 
-/// Writes a report of the global allocator's present state.
+/// Writes a report of the global allocator's present state. What that allocates, `out` included,
+/// counts towards no limit, so it works when the heap is full.
 ///
 /// # Errors
 /// As [`Snapshot::write`].
@@ -46,6 +47,6 @@ impl Snapshot {
     /// Those of `out`; `Unsupported`, naming the feature, for a format that is not compiled in; and
     /// for [`Format::Pprof`], an error if the profiler has never run.
     pub fn write(&self, mut out: impl Write, format: Format) -> io::Result<()> {
-        out.write_all(&guarded(|| format.renderer()?(self))?)
+        guarded(|| out.write_all(&format.renderer()?(self)?))
     }
 }

@@ -1,13 +1,15 @@
 //! Sends the debug channel to `tracing`.
 //!
 //! A subscriber allocates under its own locks, so it must never be called from inside the
-//! allocator. A thread reads the channel instead, and sleeps while there is nothing new.
+//! allocator. A thread reads the channel instead, and sleeps while there is nothing new. It calls
+//! the subscriber behind the re-entry guard, since the news may be that the heap is full.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::JoinHandle;
 
+use crate::cache::guarded;
 use crate::debug::{self, Event, Level, Record, news};
 
 /// Forwards events until it is dropped, and then forwards those that are left.
@@ -44,7 +46,7 @@ pub fn forward_to_tracing() -> io::Result<TracingBridge> {
             let seen = news::latest();
             let is_last = stopped.load(SeqCst);
             for record in debug::events_since(next) {
-                forward(&record, record.sequence - next);
+                guarded(|| forward(&record, record.sequence - next));
                 next = record.sequence + 1;
             }
             if is_last {

@@ -94,7 +94,7 @@ impl Timeline {
     /// # Errors
     /// Those of `out`.
     pub fn write(&self, mut out: impl Write) -> io::Result<()> {
-        out.write_all(guarded(render).as_bytes())
+        guarded(|| out.write_all(render().as_bytes()))
     }
 }
 

@@ -135,3 +135,28 @@ for family in parse(sys.argv[1]):
         }
     });
 }
+
+#[test]
+fn diagnostics_work_when_the_heap_is_full() {
+    isolated(&[("NODALLOC_PROFILE", "1")], || {
+        #[cfg(feature = "perfetto")]
+        let timeline = nodalloc::trace::Timeline::start().unwrap();
+        crate::with_a_full_heap(|| {
+            let last = nodalloc::debug::events().pop().unwrap();
+            assert!(matches!(last.event, nodalloc::debug::Event::Failed { .. }));
+            assert!(nodalloc::stats().open_metrics().to_string().ends_with("# EOF\n"));
+            let snapshot = nodalloc::report::Snapshot::take();
+            assert!(!nodalloc::memory_map(snapshot.maps[0].node).is_empty());
+            assert!(!snapshot.advice().findings.is_empty());
+            assert!(snapshot.to_string().contains("Near a limit"));
+            let mut file = Vec::new();
+            nodalloc::report::write(&mut file, Format::Text).unwrap();
+            assert!(file.starts_with(b"Memory of"));
+            #[cfg(feature = "perfetto")]
+            {
+                timeline.write(&mut file).unwrap();
+                assert!(file.ends_with(b"]}\n"));
+            }
+        });
+    });
+}

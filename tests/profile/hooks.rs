@@ -154,50 +154,6 @@ fn the_timeline_has_slow_paths_with_their_scopes_and_is_bounded() {
     });
 }
 
-#[cfg(feature = "tracing")]
-#[test]
-fn tracing_gets_the_debug_channel_although_its_subscriber_allocates_under_a_lock() {
-    use tracing::field::Field;
-    use tracing::span::{Attributes, Id, Record};
-
-    static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    struct Lines;
-    impl tracing::Subscriber for Lines {
-        fn event(&self, event: &tracing::Event) {
-            let (mut lines, level) = (LINES.lock().unwrap(), event.metadata().level());
-            event.record(&mut |_: &Field, it: &dyn std::fmt::Debug| {
-                lines.push(format!("{level} {it:?}"))
-            });
-        }
-        fn enabled(&self, metadata: &tracing::Metadata) -> bool {
-            metadata.target() == "nodalloc"
-        }
-        fn new_span(&self, _: &Attributes) -> Id {
-            Id::from_u64(1)
-        }
-        fn record(&self, _: &Id, _: &Record) {}
-        fn record_follows_from(&self, _: &Id, _: &Id) {}
-        fn enter(&self, _: &Id) {}
-        fn exit(&self, _: &Id) {}
-    }
-    let count = |level, text| {
-        let lines = LINES.lock().unwrap();
-        lines.iter().filter(|line| line.starts_with(level) && line.contains(text)).count()
-    };
-    isolated(&[("NODALLOC_LIMIT", "64M")], || {
-        tracing::subscriber::set_global_default(Lines).unwrap();
-        let bridge = trace::forward_to_tracing().unwrap();
-        let fail =
-            || (LINES.lock(), black_box(Vec::<u8>::new()).try_reserve(65 * MIB).unwrap_err()).1;
-        fail();
-        crate::support::eventually("a warning", || count("WARN", "cannot allocate 65 MiB") == 1);
-        fail();
-        drop(bridge);
-        assert_eq!(count("WARN", "cannot allocate 65 MiB"), 2);
-        assert!(count("INFO", "chose bfc") > 0);
-    });
-}
-
 #[test]
 fn a_collector_may_leave_a_scope_while_another_is_being_entered() {
     use std::cell::Cell;

@@ -2,6 +2,8 @@
 //! to the whole process, so each test runs in one of its own.
 
 mod advisor;
+#[cfg(feature = "tracing")]
+mod bridge;
 mod file;
 mod formats;
 mod hooks;
@@ -24,6 +26,22 @@ fn blocks(total: usize, size: usize) -> Vec<Vec<u8>> {
         blocks.push(black_box(Vec::with_capacity(size)));
     }
     blocks
+}
+
+/// Runs `work` while the heap is so far past its limit that even small requests fail.
+fn with_a_full_heap(work: impl FnOnce()) {
+    let _ballast = blocks(32 << 20, 32 << 20);
+    let mut crumbs = Vec::with_capacity(1 << 20);
+    nodalloc::set_limit(Some(nodalloc::Limit::Bytes(1 << 20)));
+    for size in (8..=1024).rev().step_by(8) {
+        while let mut crumb = Vec::<u8>::new()
+            && crumb.try_reserve_exact(size).is_ok()
+        {
+            crumbs.push(crumb);
+        }
+    }
+    work();
+    nodalloc::set_limit(None);
 }
 
 #[track_caller]

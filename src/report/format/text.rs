@@ -3,28 +3,33 @@
 use core::fmt::{self, Write};
 
 use super::tables::{self, Table};
+use crate::cache::guarded;
 use crate::debug::OneLine;
 use crate::report::{Branch, Measure, Ranked, Snapshot, View, Views};
 
 impl fmt::Display for Snapshot {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{}", OneLine(&tables::title(self)))?;
-        writeln!(out, "{}", tables::summary(self))?;
-        let advice = self.advice();
-        writeln!(out, "\n== Findings")?;
-        for finding in &advice.findings {
-            writeln!(out, "{}: {}", finding.problem, OneLine(&finding.evidence))?;
-            writeln!(out, "  {}", finding.remedy)?;
-        }
-        if advice.findings.is_empty() {
-            writeln!(out, "{}", tables::NO_FINDINGS)?;
-        }
-        advice.in_order(self.byte_measure()).into_iter().try_for_each(|each| views(out, each))?;
-        if let Some(hint) = tables::line_hint(self) {
-            writeln!(out, "\n{hint}")?;
-        }
-        tables::all(self).iter().try_for_each(|each| table(out, each))
+        guarded(|| report(out, self))
     }
+}
+
+fn report(out: &mut dyn Write, snapshot: &Snapshot) -> fmt::Result {
+    writeln!(out, "{}", OneLine(&tables::title(snapshot)))?;
+    writeln!(out, "{}", tables::summary(snapshot))?;
+    let advice = snapshot.advice();
+    writeln!(out, "\n== Findings")?;
+    for finding in &advice.findings {
+        writeln!(out, "{}: {}", finding.problem, OneLine(&finding.evidence))?;
+        writeln!(out, "  {}", finding.remedy)?;
+    }
+    if advice.findings.is_empty() {
+        writeln!(out, "{}", tables::NO_FINDINGS)?;
+    }
+    advice.in_order(snapshot.byte_measure()).into_iter().try_for_each(|each| views(out, each))?;
+    if let Some(hint) = tables::line_hint(snapshot) {
+        writeln!(out, "\n{hint}")?;
+    }
+    tables::all(snapshot).iter().try_for_each(|each| table(out, each))
 }
 
 fn views(out: &mut dyn Write, views: &Views) -> fmt::Result {
