@@ -11,6 +11,7 @@ use std::thread::JoinHandle;
 
 use crate::cache::guarded;
 use crate::debug::{self, Event, Level, Record, news};
+use crate::units::Bytes;
 
 /// Forwards events until it is dropped, and then forwards those that are left.
 #[derive(Debug)]
@@ -24,7 +25,8 @@ pub struct TracingBridge {
 
 /// Sends the debug channel, from the start-up decisions on, to the current `tracing` subscriber
 /// with the target `nodalloc`. Failures and fallbacks are warnings, start-up decisions and memory
-/// pressure are information, and the rest is at the debug level.
+/// pressure are information, and the rest is at the debug level. Skipped passes, and releases of
+/// regions or idle memory up to 4 MiB, wait for the next other event, or until 65 have gathered.
 ///
 /// ```
 /// let _bridge = nodalloc::trace::forward_to_tracing()?;
@@ -45,9 +47,12 @@ pub fn forward_to_tracing() -> io::Result<TracingBridge> {
         loop {
             let seen = news::latest();
             let is_last = stopped.load(SeqCst);
-            for record in debug::events_since(next) {
-                guarded(|| forward(&record, record.sequence - next));
-                next = record.sequence + 1;
+            let records = debug::events_since(next);
+            if is_last || !may_be_echo(&records) {
+                for record in records {
+                    guarded(|| forward(&record, record.sequence - next));
+                    next = record.sequence + 1;
+                }
             }
             if is_last {
                 break;
@@ -57,6 +62,20 @@ pub fn forward_to_tracing() -> io::Result<TracingBridge> {
     };
     let thread = std::thread::Builder::new().name("nodalloc-tracing".into()).spawn(body)?;
     Ok(TracingBridge { stop, thread: Some(thread), process: std::process::id() })
+}
+
+/// Whether these events could all come from releasing what the subscriber used for the last ones.
+/// Forwarding them at once would cause more, and keep an idle process awake for ever.
+fn may_be_echo(records: &[Record]) -> bool {
+    const MOST_EVENTS: usize = 64;
+    const MOST_BYTES: Bytes = Bytes(4 << 20);
+    let is_slight = |record: &Record| match record.event {
+        Event::PassRan { cause: "idle memory", freed: size, .. }
+        | Event::RegionReleased { size, .. } => size <= MOST_BYTES,
+        Event::PassSkipped { .. } => true,
+        _ => false,
+    };
+    records.len() <= MOST_EVENTS && records.iter().all(is_slight)
 }
 
 fn forward(record: &Record, dropped: u64) {

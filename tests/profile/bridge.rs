@@ -65,3 +65,28 @@ fn tracing_hears_that_the_heap_is_full() {
         crate::with_a_full_heap(|| eventually("a warning", || count("WARN", "allocate 8 B") > 0));
     });
 }
+
+#[test]
+fn an_idle_process_sleeps_although_its_subscriber_allocates() {
+    let wake_ups = || {
+        // SAFETY: zero is valid for this plain C data, and the call only writes it.
+        unsafe {
+            let mut usage = std::mem::zeroed();
+            libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+            usage.ru_nvcsw
+        }
+    };
+    for level in ["0", "2"] {
+        isolated(&[("NODALLOC_RELEASE_AFTER", "10ms"), ("NODALLOC_LOG", level)], || {
+            let _bridge = bridge();
+            let _held = black_box(vec![1u8; 40 * MIB]);
+            drop(black_box(vec![1u8; 40 * MIB]));
+            eventually("a large release is forwarded", || count("DEBUG", "idle memory") > 0);
+            eventually("every thread sleeps", || {
+                let before = wake_ups();
+                std::thread::sleep(std::time::Duration::from_millis(300));
+                wake_ups() - before <= 1
+            });
+        });
+    }
+}
