@@ -4,7 +4,7 @@ use core::fmt;
 
 use crate::debug::{self, Event, Name};
 use crate::error::Cause;
-use crate::sys::{self, Lock};
+use crate::sys::{self, Lock, Pages};
 use crate::units::Bytes;
 
 /// How often one request calls a hook that keeps freeing something.
@@ -12,11 +12,17 @@ const ROUNDS: usize = 256;
 
 type Hook = Box<dyn Fn(usize) -> usize + Send + Sync>;
 
-#[derive(Default)]
 pub(crate) struct Hooks {
     hooks: Vec<(Name, Hook)>,
-    /// The threads that are inside a hook. Their own requests run none.
-    running: Lock<Vec<usize>>,
+    /// The threads that are inside a hook. Their own requests run none. The list is not on the
+    /// global heap, which may live in this very arena.
+    running: Lock<allocator_api2::vec::Vec<usize, Pages>>,
+}
+
+impl Default for Hooks {
+    fn default() -> Self {
+        Self { hooks: Vec::new(), running: Lock::new(allocator_api2::vec::Vec::new_in(Pages)) }
+    }
 }
 
 impl Hooks {
@@ -26,6 +32,16 @@ impl Hooks {
         hook: impl Fn(usize) -> usize + Send + Sync + 'static,
     ) {
         self.hooks.push((name, Box::new(hook)));
+        // When the hooks are needed, the system may have no page left.
+        let _ = self.running.get_mut().try_reserve(512);
+    }
+
+    /// Notes that `thread` is inside a hook. False if it is already, or if there is no room.
+    fn enter(&self, thread: usize) -> bool {
+        let mut running = self.running.lock();
+        let enters = !running.contains(&thread) && running.try_reserve(1).is_ok();
+        running.extend(enters.then_some(thread));
+        enters
     }
 
     /// Makes `attempt`, and again after each call to a hook, until one succeeds.
@@ -37,10 +53,9 @@ impl Hooks {
         let hopeful = |outcome: &Result<T, Cause>| outcome.as_ref().is_err_and(Cause::is_temporary);
         let mut outcome = attempt();
         let thread = sys::thread_token();
-        if self.hooks.is_empty() || !hopeful(&outcome) || self.running.lock().contains(&thread) {
+        if self.hooks.is_empty() || !hopeful(&outcome) || !self.enter(thread) {
             return outcome;
         }
-        self.running.lock().push(thread);
         for (pass, hook) in &self.hooks {
             let (began, mut total) = (sys::now(), 0usize);
             for _ in 0..ROUNDS {

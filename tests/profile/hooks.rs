@@ -184,3 +184,16 @@ fn a_collector_may_leave_a_scope_while_another_is_being_entered() {
         drop(reused);
     });
 }
+
+#[test]
+fn an_arena_runs_its_reclaim_hooks_without_the_global_allocator() {
+    static HAS_RUN: AtomicBool = AtomicBool::new(false);
+    isolated(&[], || {
+        let hook = |_| usize::from(!HAS_RUN.swap(true, Relaxed));
+        let arena = nodalloc::Bfc::builder().fixed(MIB).reclaim("cache", hook).build().unwrap();
+        arena.alloc(MIB, 1).unwrap();
+        trace::add_collector(&RECORDER).unwrap();
+        assert_eq!(recorded(false, || assert!(arena.alloc(1, 1).is_err())), []);
+        assert!(HAS_RUN.load(Relaxed));
+    });
+}
