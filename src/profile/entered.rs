@@ -1,8 +1,8 @@
 //! Which scopes a thread is in: a stack of entries, linked from a thread-local word.
 //!
 //! 1. Only its own thread touches an entry, since [`Entered`] is neither `Send` nor `Sync`.
-//! 2. An entry is freed when its guard is gone and it is on top. So guards may be dropped in any
-//!    order, and a forgotten one only leaks.
+//! 2. An entry is linked for as long as its guard lives, and is then unlinked and freed. So guards
+//!    may be dropped in any order, and a forgotten one only leaks.
 
 use core::cell::Cell;
 use core::ptr::{self, NonNull};
@@ -14,8 +14,8 @@ sys::thread_slot!(Top);
 
 struct Entry {
     scope: Scope,
-    below: *mut Entry,
-    left: Cell<bool>,
+    below: Cell<*mut Entry>,
+    above: Cell<*mut Entry>,
 }
 
 fn top() -> *mut Entry {
@@ -41,8 +41,10 @@ impl Entered {
     pub(super) fn new(scope: Scope) -> Self {
         // Allocating can run a collector, which can leave scopes. So the top is read afterwards.
         let entry = Box::new_uninit();
-        let entry = Box::write(entry, Entry { scope, below: top(), left: Cell::new(false) });
-        let entry = NonNull::from(Box::leak(entry));
+        let (below, above) = (Cell::new(top()), Cell::new(ptr::null_mut()));
+        let entry = NonNull::from(Box::leak(Box::write(entry, Entry { scope, below, above })));
+        // SAFETY: rule 2, entries on the stack are live.
+        unsafe { top().as_ref() }.inspect(|below| below.above.set(entry.as_ptr()));
         Top::set(entry.as_ptr().expose_provenance());
         Self(entry)
     }
@@ -50,13 +52,15 @@ impl Entered {
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        // SAFETY: rule 2, an entry outlives its guard.
-        unsafe { self.0.as_ref() }.left.set(true);
+        // SAFETY: the entry came from a box, and is unlinked before anything can follow a link to it.
+        let entry = unsafe { Box::from_raw(self.0.as_ptr()) };
+        let (below, above) = (entry.below.get(), entry.above.get());
         // SAFETY: rule 2, entries on the stack are live.
-        while unsafe { top().as_ref() }.is_some_and(|entry| entry.left.get()) {
-            // SAFETY: the entry came from a box, and with its guard gone only the stack refers to it.
-            let entry = unsafe { Box::from_raw(top()) };
-            Top::set(entry.below.expose_provenance());
+        let (lower, upper) = unsafe { (below.as_ref(), above.as_ref()) };
+        lower.inspect(|lower| lower.above.set(above));
+        match upper {
+            Some(upper) => upper.below.set(below),
+            None => Top::set(below.expose_provenance()),
         }
     }
 }

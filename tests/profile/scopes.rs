@@ -130,3 +130,20 @@ fn endless_names_and_nesting_take_bounded_memory() {
         assert_near(queries.map(|it| it.usage.allocated as usize).sum(), 40_000 * (64 << 10));
     });
 }
+
+#[test]
+fn a_guard_that_is_replaced_in_a_loop_leaves_nothing_behind() {
+    isolated(&[], || {
+        let (outer, train) = (scope("outer").enter(), scope("train"));
+        let (mut guard, before) = (train.enter(), crate::support::in_use());
+        for step in 0..50_000 {
+            guard = train.clone().with_step(step).enter();
+        }
+        assert!(crate::support::in_use() < before + MIB / 4);
+        assert_eq!(Scope::current().unwrap().step(), Some(49_999));
+        drop(guard);
+        assert_eq!(current_path().as_deref(), Some("outer"));
+        drop(outer);
+        assert_eq!(current_path(), None);
+    });
+}
