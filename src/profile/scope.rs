@@ -32,8 +32,13 @@ fn cut(name: &str) -> String {
 struct Shared {
     label: Arc<Label>,
     step: Option<u64>,
-    parent: Option<Scope>,
     account: Arc<Account>,
+    figures: Arc<Figures>,
+}
+
+/// What a scope has in common with its steps and operations.
+struct Figures {
+    parent: Option<Scope>,
     budget: AtomicUsize,
     live: AtomicUsize,
     peak: AtomicUsize,
@@ -61,14 +66,15 @@ struct Shared {
 #[must_use = "a scope counts nothing until `enter`, `run` or `wrap` is called"]
 pub struct Scope(Arc<Shared>);
 
-/// A new [`Scope`], inside the one that this thread is in, if any.
+/// A new [`Scope`], inside the one that this thread is in, if any. That nesting is fixed now:
+/// entering the scope inside another later does not charge that other.
 pub fn scope(name: impl AsRef<str>) -> Scope {
     let name = name.as_ref();
     super::watch_scopes();
     guarded(|| {
         let mut parent = Scope::current();
         if let Some(deep) = parent.take_if(|parent| parent.lineage().count() >= DEEPEST) {
-            parent.clone_from(&deep.0.parent);
+            parent.clone_from(&deep.0.figures.parent);
         }
         let path = match &parent {
             Some(parent) => cut(&format!("{}/{}", parent.path(), cut(name))),
@@ -76,22 +82,23 @@ pub fn scope(name: impl AsRef<str>) -> Scope {
         };
         let operation = parent.as_ref().and_then(|parent| parent.0.label.operation.clone());
         let step = parent.as_ref().and_then(Scope::step);
-        Scope::new(Label { path, operation }, step, parent, usize::MAX)
+        let [budget, live, peak] = [usize::MAX, 0, 0].map(AtomicUsize::new);
+        let figures = Arc::new(Figures { parent, budget, live, peak });
+        Scope::new(Label { path, operation }, step, figures)
     })
 }
 
 impl Scope {
-    fn new(label: Label, step: Option<u64>, parent: Option<Scope>, budget: usize) -> Self {
+    fn new(label: Label, step: Option<u64>, figures: Arc<Figures>) -> Self {
         let label = Arc::new(label);
         let account = SCOPES.open(Arc::clone(&label));
-        let [budget, live, peak] = [budget, 0, 0].map(AtomicUsize::new);
-        Self(Arc::new(Shared { label, step, parent, account, budget, live, peak }))
+        Self(Arc::new(Shared { label, step, account, figures }))
     }
 
     fn renamed(&self, operation: Option<&str>, step: Option<u64>) -> Self {
         guarded(|| {
             let label = Label { path: self.path().to_owned(), operation: operation.map(cut) };
-            Self::new(label, step, self.0.parent.clone(), self.0.budget.load(Relaxed))
+            Self::new(label, step, Arc::clone(&self.0.figures))
         })
     }
 
@@ -100,12 +107,13 @@ impl Scope {
         entered::with_innermost(Self::clone)
     }
 
-    /// A new scope like this one, for a type of operation such as `MatMul`. Inner scopes inherit it.
+    /// This scope, labelled with a type of operation such as `MatMul`, which inner scopes inherit.
+    /// Clones keep their own label, and still share the figures and the budget.
     pub fn with_operation(self, operation: impl AsRef<str>) -> Self {
         self.renamed(Some(operation.as_ref()), self.step())
     }
 
-    /// A new scope like this one, for a numbered step of a loop. Inner scopes inherit it.
+    /// As [`with_operation`](Self::with_operation), for a numbered step of a loop.
     pub fn with_step(self, step: u64) -> Self {
         self.renamed(self.operation(), Some(step))
     }
@@ -119,7 +127,7 @@ impl Scope {
 
     /// Changes or removes the budget, for every clone.
     pub fn set_budget(&self, bytes: Option<usize>) {
-        self.0.budget.store(bytes.unwrap_or(usize::MAX), Relaxed);
+        self.0.figures.budget.store(bytes.unwrap_or(usize::MAX), Relaxed);
     }
 
     /// Charges this thread's allocations to the scope until the guard is dropped. In `async` code
@@ -160,17 +168,17 @@ impl Scope {
 
     /// The budget in bytes.
     pub fn budget(&self) -> Option<usize> {
-        Some(self.0.budget.load(Relaxed)).filter(|&bytes| bytes != usize::MAX)
+        Some(self.0.figures.budget.load(Relaxed)).filter(|&bytes| bytes != usize::MAX)
     }
 
     /// The bytes that this scope and those inside it have allocated, and nobody has freed.
     pub fn live_bytes(&self) -> usize {
-        self.0.live.load(Relaxed)
+        self.0.figures.live.load(Relaxed)
     }
 
     /// The highest that [`live_bytes`](Self::live_bytes) has been.
     pub fn peak_bytes(&self) -> usize {
-        self.0.peak.load(Relaxed)
+        self.0.figures.peak.load(Relaxed)
     }
 
     /// Whether this scope, or one around it, holds more than its budget.
@@ -178,8 +186,8 @@ impl Scope {
         self.lineage().any(|scope| scope.live.load(Relaxed) > scope.budget.load(Relaxed))
     }
 
-    fn lineage(&self) -> impl Iterator<Item = &Shared> {
-        core::iter::successors(Some(&*self.0), |scope| Some(&*scope.parent.as_ref()?.0))
+    fn lineage(&self) -> impl Iterator<Item = &Figures> {
+        core::iter::successors(Some(&*self.0.figures), |it| Some(&*it.parent.as_ref()?.0.figures))
     }
 
     pub(crate) fn label(&self) -> Arc<Label> {

@@ -147,3 +147,24 @@ fn a_guard_that_is_replaced_in_a_loop_leaves_nothing_behind() {
         assert_eq!(current_path(), None);
     });
 }
+
+#[test]
+fn steps_and_operations_count_for_their_scope_and_its_budget() {
+    isolated(&[], || {
+        let query = scope("query").with_budget(3 * MIB);
+        let _first = query.clone().with_step(1).run(|| block(2 * MIB));
+        let mut sort = query.clone().with_operation("Sort");
+        let _second = sort.run(|| scope("inner").run(|| block(2 * MIB)));
+        assert!(query.is_over_budget() && sort.is_over_budget());
+        assert_eq!((query.live_bytes(), query.step(), query.operation()), (4 * MIB, None, None));
+
+        let metadata = || nodalloc::stats().total.memory.metadata;
+        let before = metadata();
+        for step in 0..50_000 {
+            sort = sort.with_step(step);
+        }
+        assert!(metadata() < before + MIB);
+        let _third = sort.run(|| block(MIB));
+        assert_eq!((sort.path(), query.live_bytes()), ("query", 5 * MIB));
+    });
+}
