@@ -15,13 +15,14 @@ use super::format::Renderer;
 use super::{Format, Snapshot};
 use crate::cache::guarded;
 use crate::debug::OneLine;
+use crate::heap::PROCESS;
 use crate::sys::{self, Lock};
 
 /// Holds `process id:image id:path`.
 const OWNER_VARIABLE: &str = "_NODALLOC_REPORT_OWNER";
 /// A shorter period would leave the program no processor.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
-/// Failed requests cause at most one report in this time.
+/// Failed requests cause at most one report in this time, unless the heap grows.
 const FAILURE_PAUSE: Duration = Duration::from_secs(10);
 
 struct Plan {
@@ -38,7 +39,8 @@ struct Progress {
     own_path: Option<PathBuf>,
     complained: bool,
     exited: bool,
-    last_failure: Option<Duration>,
+    /// When a failed request last caused a report, and the heap's size then.
+    last_failure: Option<(Duration, usize)>,
 }
 
 static PLAN: OnceLock<Plan> = OnceLock::new();
@@ -170,10 +172,13 @@ pub(crate) fn request_failed() {
     write_if(|progress| {
         // Rendering aborts if the system refuses it memory, and the program might have recovered.
         const ROOM: usize = 32 << 20;
-        let now = sys::now();
-        let due = progress.last_failure.is_none_or(|last| now >= last + FAILURE_PAUSE)
+        let (now, size) = (sys::now(), PROCESS.used());
+        let is_stale = |(then, old): (Duration, usize)| {
+            now >= then + FAILURE_PAUSE || size > old + (old / 8).max(1 << 20)
+        };
+        let due = progress.last_failure.is_none_or(is_stale)
             && core::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(ROOM).is_ok();
-        progress.last_failure = if due { Some(now) } else { progress.last_failure };
+        progress.last_failure = if due { Some((now, size)) } else { progress.last_failure };
         due
     });
 }

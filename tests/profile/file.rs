@@ -139,6 +139,22 @@ fn a_failed_request_is_explained_and_reported_at_once() {
 }
 
 #[test]
+fn a_later_failure_is_reported_if_the_heap_has_grown() {
+    let directory = Directory::new();
+    directory.run("heap.txt", &[("NODALLOC_LIMIT", "64M")], || {
+        let fail = |size| std::hint::black_box(Vec::<u8>::new()).try_reserve(size).unwrap_err();
+        fail(1024 * MIB);
+        let _held = large_blocks(60 * MIB);
+        let began = std::time::Instant::now();
+        fail(8 * MIB);
+        assert!(directory.read("heap.txt").contains("large_blocks"));
+        fail(9 * MIB);
+        let is_rewritten = directory.read("heap.txt").contains("allocate 9 MiB");
+        assert!(!is_rewritten || began.elapsed().as_secs() >= 10);
+    });
+}
+
+#[test]
 fn a_link_is_followed_and_a_stream_is_written_to() {
     let directory = Directory::new();
     if directory.1.is_some() {
