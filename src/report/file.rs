@@ -112,9 +112,18 @@ fn with_process_id(path: &Path, attempt: u32) -> PathBuf {
     path.with_file_name(format!("{stem}.{}{attempt}{extension}", std::process::id()))
 }
 
+/// Where a chain of symbolic links ends, whether or not a file is there yet.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    const MOST_LINKS: usize = 40;
+    let target = |link: &PathBuf| Some(link.with_file_name(fs::read_link(link).ok()?));
+    let chain = core::iter::successors(Some(path.to_owned()), target);
+    let end = chain.take(MOST_LINKS + 1).find(|path| !path.is_symlink());
+    end.ok_or_else(|| io::Error::other("its symbolic links form a loop"))
+}
+
 /// Replaces the file in one step, through any symbolic link, and keeps its permissions.
 fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let path = follow_links(path)?;
     let (draft, mut file) = create_first_free(|attempt| {
         with_process_id(&path.with_file_name(".nodalloc-draft"), attempt)
     })?;
@@ -130,7 +139,7 @@ impl Plan {
     fn write(&self, progress: &mut Progress) -> io::Result<()> {
         let contents = (self.render)(&Snapshot::take())?;
         if is_stream(&self.path) {
-            return File::options().append(true).open(&self.path)?.write_all(&contents);
+            return sys::open_stream(&self.path)?.write_all(&contents);
         }
         if self.owner != Some(std::process::id()) && progress.own_path.is_none() {
             let (path, _) = create_first_free(|attempt| with_process_id(&self.path, attempt))?;
@@ -150,13 +159,15 @@ fn write_if(is_due: impl FnOnce(&mut Progress) -> bool) {
             return;
         }
         // A fault in a report must not take the program down, nor change its exit status.
-        let written =
-            std::panic::catch_unwind(core::panic::AssertUnwindSafe(|| plan.write(progress)));
-        if let Ok(Err(problem)) = written
-            && !core::mem::replace(&mut progress.complained, true)
-        {
-            complain(&plan.path, &problem);
-        }
+        sys::without_write_signals(|| {
+            let written =
+                std::panic::catch_unwind(core::panic::AssertUnwindSafe(|| plan.write(progress)));
+            if let Ok(Err(problem)) = written
+                && !core::mem::replace(&mut progress.complained, true)
+            {
+                complain(&plan.path, &problem);
+            }
+        });
     });
 }
 

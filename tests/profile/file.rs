@@ -166,3 +166,44 @@ fn a_link_is_followed_and_a_stream_is_written_to() {
     let stderr = directory.run("/dev/stderr", &[], || {});
     assert!(stderr.is_none_or(|stderr| stderr.starts_with("Memory of")));
 }
+
+#[test]
+fn a_dangling_link_is_written_through_and_a_loop_gets_one_line() {
+    let directory = Directory::new();
+    if directory.1.is_some() {
+        for (link, target) in [("link.txt", "next"), ("next", "real"), ("loop.txt", "loop.txt")] {
+            std::os::unix::fs::symlink(target, directory.0.join(link)).unwrap();
+        }
+    }
+    let linked = directory.run("link.txt", &[], || {});
+    assert!(linked.is_none() || directory.read("real").starts_with("Memory of"));
+    assert_one_line(directory.run("loop.txt", &[], || {}), "links form a loop");
+}
+
+#[track_caller]
+fn assert_one_line(stderr: Option<String>, cause: &str) {
+    stderr.inspect(|text| assert!(text.contains(cause) && text.lines().count() == 1, "{text}"));
+}
+
+#[test]
+fn a_pipe_without_a_reader_gets_one_line() {
+    let directory = Directory::new();
+    let stderr = directory.run("heap.txt", &[], || {
+        output_of(Command::new("mkfifo").arg(directory.0.join("heap.txt")));
+        // SAFETY: the call has no preconditions. It keeps a failure from hanging the tests.
+        unsafe { libc::alarm(60) };
+    });
+    assert_one_line(stderr, "the pipe has no reader");
+}
+
+#[test]
+fn a_limit_on_file_sizes_gets_one_line_and_leaves_no_draft() {
+    let directory = Directory::new();
+    let stderr = directory.run("heap.txt", &[], || {
+        let limit = libc::rlimit { rlim_cur: 100, rlim_max: 100 };
+        // SAFETY: `limit` is readable.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) }, 0);
+    });
+    assert_one_line(stderr, "too large");
+    assert_eq!(directory.files(), 0);
+}

@@ -6,6 +6,7 @@ mod host;
 mod introspect;
 mod memory;
 mod numa;
+mod output;
 mod process;
 mod thread;
 
@@ -13,6 +14,7 @@ pub(crate) use host::*;
 pub(crate) use introspect::*;
 pub(crate) use memory::*;
 pub(crate) use numa::*;
+pub(crate) use output::*;
 pub(crate) use process::*;
 pub(crate) use thread::*;
 

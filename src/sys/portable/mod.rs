@@ -6,11 +6,13 @@
 mod host;
 mod memory;
 mod numa;
+mod output;
 mod thread;
 
 pub(crate) use host::*;
 pub(crate) use memory::*;
 pub(crate) use numa::*;
+pub(crate) use output::*;
 pub(crate) use thread::*;
 
 use super::Errno;

@@ -1,0 +1,13 @@
+//! Writing files as the standard library does: a pipe waits for its reader, and signals are left alone.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+pub(crate) fn open_stream(path: &Path) -> io::Result<File> {
+    File::options().append(true).open(path)
+}
+
+pub(crate) fn without_write_signals(work: impl FnOnce()) {
+    work();
+}
