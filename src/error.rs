@@ -58,12 +58,34 @@ impl fmt::Display for Cause {
     }
 }
 
+/// The start of an allocator's name. All of it would make every `Result` unwieldy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Owner([u8; 40]);
+
+impl Owner {
+    fn new(name: &str) -> Self {
+        let mut bytes = [0; _];
+        let kept = name.floor_char_boundary(size_of::<Self>());
+        bytes[..kept].copy_from_slice(&name.as_bytes()[..kept]);
+        Self(bytes)
+    }
+
+    fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default().trim_end_matches('\0')
+    }
+}
+
+impl fmt::Debug for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
 /// A request that failed: what was asked, what was free, and why that was not enough.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AllocError {
-    /// The start of the allocator's name. All of it would make every `Result` unwieldy.
-    owner: [u8; 40],
+    owner: Owner,
     /// The size asked for.
     pub size: usize,
     /// The alignment asked for.
@@ -94,16 +116,13 @@ impl AllocError {
             reason: cause.reason(),
         });
         let free = reserved.saturating_sub(in_use);
-        let name = owner.as_str();
-        let mut owner = [0; _];
-        let kept = name.floor_char_boundary(size_of_val(&owner));
-        owner[..kept].copy_from_slice(&name.as_bytes()[..kept]);
+        let owner = Owner::new(owner.as_str());
         Self { owner, size, align, cause, in_use, free, largest_free_block, limit }
     }
 
     /// The allocator's name, up to its 40th byte.
     pub fn owner(&self) -> &str {
-        str::from_utf8(&self.owner).unwrap_or_default().trim_end_matches('\0')
+        self.owner.as_str()
     }
 }
 

@@ -5,6 +5,7 @@
 //!    may be dropped in any order, and a forgotten one only leaks.
 
 use core::cell::Cell;
+use core::fmt;
 use core::ptr::{self, NonNull};
 
 use super::scope::Scope;
@@ -33,7 +34,6 @@ pub(super) fn with_innermost<R>(work: impl FnOnce(&Scope) -> R) -> Option<R> {
 }
 
 /// Keeps this thread inside a [`Scope`] until it is dropped.
-#[derive(Debug)]
 #[must_use = "the scope is left when this is dropped"]
 pub struct Entered(NonNull<Entry>);
 
@@ -62,5 +62,12 @@ impl Drop for Entered {
             Some(upper) => upper.below.set(below),
             None => Top::set(below.expose_provenance()),
         }
+    }
+}
+
+impl fmt::Debug for Entered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // SAFETY: rule 2, an entry lives as long as its guard.
+        f.debug_tuple("Entered").field(&unsafe { self.0.as_ref() }.scope).finish()
     }
 }

@@ -102,6 +102,7 @@ fn scopes_are_left_in_any_order_and_by_a_panic() {
     isolated(&[], || {
         let outer = scope("a").enter();
         let inner = scope("b").enter();
+        assert!(format!("{inner:?}").contains("path: \"a/b\""));
         drop(outer);
         assert_eq!(current_path().as_deref(), Some("a/b"));
         drop(inner);

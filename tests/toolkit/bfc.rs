@@ -229,6 +229,13 @@ fn a_failure_explains_itself() {
 }
 
 #[test]
+fn an_unwrapped_error_names_its_arena() {
+    let arena = Bfc::builder().name("join").limit(MIB).build().unwrap();
+    let text = format!("{:?}", arena.alloc(2 * MIB, 8).unwrap_err());
+    assert!(text.starts_with("AllocError { owner: \"join\", size: 2097152,"), "{text}");
+}
+
+#[test]
 fn hooks_run_in_order_until_the_request_fits() {
     let cache = Arc::new(Mutex::new(Vec::new()));
     let order = Arc::new(Mutex::new(String::new()));
