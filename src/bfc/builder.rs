@@ -27,7 +27,7 @@ pub struct BfcBuilder<S = Mapped, R = MultipleOf> {
 struct Settings {
     name: Name,
     limit: Option<usize>,
-    fixed: bool,
+    fixed: Option<usize>,
     retry: Duration,
     hooks: Hooks,
 }
@@ -39,7 +39,7 @@ impl Bfc {
         let settings = Settings {
             name,
             limit: None,
-            fixed: false,
+            fixed: None,
             retry: Duration::ZERO,
             hooks: Hooks::default(),
         };
@@ -61,9 +61,10 @@ impl<S: Source, R: Rounder> BfcBuilder<S, R> {
     }
 
     /// Takes one region of this size at once, and never another. Its pages still come on first use.
+    /// A smaller [`limit`](Self::limit) caps it.
     pub fn fixed(mut self, bytes: usize) -> Self {
-        self.settings.fixed = true;
-        self.limit(bytes)
+        self.settings.fixed = Some(bytes);
+        self
     }
 
     /// Lets a request wait this long for other threads to free memory. One that could never
@@ -102,8 +103,8 @@ impl<S: Source, R: Rounder> BfcBuilder<S, R> {
     pub fn build(self) -> Result<Bfc<S, R>, AllocError> {
         let Settings { name, limit, fixed, retry, hooks } = self.settings;
         let capacity = self.source.capacity();
-        let fixed = fixed || capacity.is_some();
-        let limit = [limit, capacity].into_iter().flatten().min();
+        let limit = [limit, fixed, capacity].into_iter().flatten().min();
+        let fixed = fixed.or(capacity).is_some();
         let limit = limit.map(|limit| limit.min(isize::MAX as usize));
         let first = limit.filter(|_| fixed).unwrap_or(0);
         let fail =

@@ -236,6 +236,17 @@ fn an_unwrapped_error_names_its_arena() {
 }
 
 #[test]
+fn the_smaller_of_a_limit_and_a_fixed_size_holds_in_either_order() {
+    for (limit, fixed) in [(MIB, 4 * MIB), (4 * MIB, MIB)] {
+        let (one, other) = (Bfc::builder().limit(limit), Bfc::builder().fixed(fixed));
+        for builder in [one.fixed(fixed), other.limit(limit)] {
+            let stats = builder.build().unwrap().stats();
+            assert_eq!((stats.limit, stats.reserved), (Some(MIB), MIB));
+        }
+    }
+}
+
+#[test]
 fn hooks_run_in_order_until_the_request_fits() {
     let cache = Arc::new(Mutex::new(Vec::new()));
     let order = Arc::new(Mutex::new(String::new()));
