@@ -23,6 +23,8 @@ pub enum Cause {
     Limit,
     /// Enough is free under the limit, but not in one piece.
     Fragmented,
+    /// A free piece is large enough, but not from an address with this alignment.
+    Alignment,
     /// The source, or a visitor, would not give a region.
     Refused(Refusal),
     /// There is no memory for the allocator's own tables.
@@ -43,6 +45,7 @@ impl Cause {
             Self::TooLarge => "the block is larger than the limit",
             Self::Limit => "live blocks leave too little room under the limit",
             Self::Fragmented => "enough is free, but not in one piece",
+            Self::Alignment => "a free piece is large enough, but not at this alignment",
             Self::Refused(refusal) => refusal.reason(),
             Self::Metadata => "there is no memory for the allocator's tables",
         }
@@ -107,6 +110,12 @@ impl AllocError {
     #[cold]
     pub(crate) fn report(owner: Name, size: usize, align: usize, cause: Cause, at: Stats) -> Self {
         let Stats { in_use, largest_free_block, limit, reserved, .. } = at;
+        // A piece with more to spare than any padding takes is too small only after rounding.
+        let lacks_padding = largest_free_block.checked_sub(size).is_some_and(|spare| spare < align);
+        let cause = match cause {
+            Cause::Fragmented if lacks_padding && align > 1 => Cause::Alignment,
+            cause => cause,
+        };
         debug::emit(Event::Failed {
             owner,
             size: Bytes(size),

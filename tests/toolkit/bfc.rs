@@ -247,6 +247,21 @@ fn the_smaller_of_a_limit_and_a_fixed_size_holds_in_either_order() {
 }
 
 #[test]
+fn alignment_is_blamed_only_where_it_is_the_reason() {
+    let arena = Bfc::builder().limit(MIB).build().unwrap();
+    arena.alloc(1, 1).unwrap();
+    // No two of these can have their alignment within one MiB.
+    let error = (0..2).find_map(|_| arena.alloc(8, GIB).err()).unwrap().to_string();
+    assert!(error.contains("large enough, but not at this alignment"), "{error}");
+
+    // This leaves pieces of 256 and of 384 KiB, and the request is rounded to 512.
+    let arena = Bfc::builder().fixed(MIB).rounder(nodalloc::rounder::PowerOfTwo).build().unwrap();
+    let [first, _second, _third] = [256, 256, 128].map(|kib| Lease::new(&arena, kib * KIB, 1));
+    drop(first);
+    assert_eq!(arena.alloc(300 * KIB, 64).unwrap_err().cause, Cause::Fragmented);
+}
+
+#[test]
 fn hooks_run_in_order_until_the_request_fits() {
     let cache = Arc::new(Mutex::new(Vec::new()));
     let order = Arc::new(Mutex::new(String::new()));
