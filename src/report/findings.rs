@@ -75,13 +75,15 @@ const RAISE_SOFT_LIMIT: &str = "Above it the allocator keeps reclaiming, which c
     the largest holders below, or raise NODALLOC_SOFT_LIMIT.";
 const SPREAD: &str =
     "Spread the threads that allocate over the nodes, or raise NODALLOC_NODE_LIMIT.";
+const SEPARATE_SURVIVORS: &str = "Long-lived blocks were allocated among short-lived ones. Copy \
+    the survivors after the burst, or give the short-lived ones an arena of their own.";
 
 fn near_limit(
     stats: &NodeStats,
     who: &str,
     kind: &str,
     limit: Option<usize>,
-    remedy: &'static str,
+    mut remedy: &'static str,
 ) -> Option<Finding> {
     let (limit, memory) = (limit?, &stats.memory);
     let is_near = |bytes: usize| bytes as f64 >= NEAR * limit as f64;
@@ -89,22 +91,29 @@ fn near_limit(
         .into_iter()
         .find(|&(_, bytes)| is_near(bytes))?;
     let share = percent(bytes as f64, limit as f64);
-    let evidence =
+    let mut evidence =
         format!("{who} {verb} {}, {share} of its {kind} of {}.", Bytes(bytes), Bytes(limit));
+    if is_near(stats.charged) && stats.slab_slack > stats.charged / 2 {
+        evidence += &format!(" Of that, {}", slack_beside_use(stats));
+        remedy = SEPARATE_SURVIVORS;
+    }
     Some(Finding { problem: Problem::NearLimit, evidence, remedy })
+}
+
+fn slack_beside_use(stats: &NodeStats) -> String {
+    format!(
+        "{} is free inside slabs that a few small blocks keep alive, beside {} in use.",
+        Bytes(stats.slab_slack),
+        Bytes(stats.memory.in_use)
+    )
 }
 
 fn fragmentation(stats: &NodeStats) -> Option<Finding> {
     let (slack, in_use) = (stats.slab_slack, stats.memory.in_use);
     (slack >= NOTABLE_WASTE && slack > in_use / 2).then(|| Finding {
         problem: Problem::Fragmentation,
-        evidence: format!(
-            "{} is free inside slabs that a few small blocks keep alive, beside {} in use.",
-            Bytes(slack),
-            Bytes(in_use)
-        ),
-        remedy: "Long-lived blocks were allocated among short-lived ones. Copy the survivors \
-            after the burst, or give the short-lived ones an arena of their own.",
+        evidence: slack_beside_use(stats),
+        remedy: SEPARATE_SURVIVORS,
     })
 }
 

@@ -90,6 +90,17 @@ fn survivors_among_freed_blocks_are_fragmentation() {
 }
 
 #[test]
+fn a_limit_that_is_near_because_of_survivors_gets_their_remedy() {
+    isolated(&[("NODALLOC_RELEASE_AFTER", "never")], || {
+        let _survivors: Vec<_> = blocks(24 * MIB, 512).into_iter().step_by(8).collect();
+        nodalloc::set_limit(Some(nodalloc::Limit::Bytes(nodalloc::stats().total.charged + MIB)));
+        let [finding] = &*Snapshot::take().advice().findings else { panic!("{:?}", problems()) };
+        assert!(finding.evidence.contains("free inside slabs"), "{finding:?}");
+        assert!(finding.remedy.contains("Copy the survivors"), "{finding:?}");
+    });
+}
+
+#[test]
 fn sizes_that_never_repeat_thrash_a_pool() {
     isolated(&[("NODALLOC_BACKEND", "pool")], || {
         let mut random = Random(1);
