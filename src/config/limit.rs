@@ -3,7 +3,7 @@
 use core::fmt;
 use core::str::FromStr;
 
-use super::text::{ParseError, clean, number, quantity};
+use super::text::{ParseError, clean, number, optional, quantity};
 use crate::units::Bytes;
 
 /// A cap on memory. In text, every unit is a power of 1024.
@@ -12,13 +12,31 @@ use crate::units::Bytes;
 /// use nodalloc::Limit;
 /// assert_eq!("1.5 GiB".parse(), Ok(Limit::Bytes(3 << 29)));
 /// assert_eq!("80%".parse(), Ok(Limit::Percent(80.0)));
+/// assert_eq!("none".parse(), Ok(Limit::NONE));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Limit {
-    /// So many bytes.
+    /// So many bytes. Zero means no limit, as it does for containers.
     Bytes(usize),
     /// A share of the cgroup's memory limit, or of the machine's memory where that is less.
     Percent(f64),
+}
+
+impl Limit {
+    /// No limit. It is what `0` and `none` are read as.
+    pub const NONE: Self = Self::Bytes(0);
+
+    /// This limit, unless it is none. Panics at a percentage that no text would be read as.
+    pub(crate) const fn checked(self) -> Option<Self> {
+        if let Self::Percent(percent) = self {
+            assert!(is_share(percent), "a percentage is above 0 and at most 100");
+        }
+        if matches!(self, Self::Bytes(0)) { None } else { Some(self) }
+    }
+}
+
+const fn is_share(percent: f64) -> bool {
+    percent > 0.0 && percent <= 100.0
 }
 
 impl From<usize> for Limit {
@@ -46,22 +64,26 @@ pub(crate) fn size(text: &str) -> Result<usize, ParseError> {
     bytes(clean(text)).filter(|&bytes| bytes > 0).ok_or(ParseError("a size such as 64K or 2MiB"))
 }
 
+fn cap(text: &str) -> Result<Limit, ParseError> {
+    let limit = match text.strip_suffix('%') {
+        Some(share) => number(share).filter(|&share| is_share(share)).map(Limit::Percent),
+        None => bytes(text).map(Limit::Bytes),
+    };
+    limit.ok_or(ParseError("a size such as 512M or 1.5GiB, or a share up to 100%"))
+}
+
 impl FromStr for Limit {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let text = clean(text);
-        let limit = match text.strip_suffix('%') {
-            Some(share) => number(share).filter(|&n| n > 0.0 && n <= 100.0).map(Self::Percent),
-            None => bytes(text).map(Self::Bytes),
-        };
-        limit.ok_or(ParseError("a size such as 512M or 1.5GiB, or a share up to 100%"))
+        Ok(optional(text, cap)?.unwrap_or(Self::NONE))
     }
 }
 
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
+            Self::Bytes(0) => f.write_str("none"),
             Self::Bytes(bytes) => Bytes(bytes).fmt(f),
             Self::Percent(percent) => write!(f, "{percent}%"),
         }

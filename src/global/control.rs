@@ -25,9 +25,12 @@ pub fn trim() -> usize {
 }
 
 /// Sets or removes the limit past which allocations fail, as `NODALLOC_LIMIT` does.
+///
+/// # Panics
+/// If a percentage is not above 0 and at most 100.
 pub fn set_limit(limit: Option<Limit>) {
     start::ensure();
-    PROCESS.set_limit(limit.map(topology::resolve));
+    PROCESS.set_limit(limit.and_then(Limit::checked).map(topology::resolve));
 }
 
 /// Sets or removes the soft limit, which never fails an allocation. Passing it starts the
@@ -42,7 +45,11 @@ pub fn set_limit(limit: Option<Limit>) {
 /// drop(buffer);
 /// assert!(!nodalloc::pressure());
 /// ```
+///
+/// # Panics
+/// As [`set_limit`].
 pub fn set_soft_limit(limit: Option<Limit>) {
+    let limit = limit.and_then(Limit::checked);
     start::ensure();
     cache::guarded(|| reclaim::store_soft_limit(limit.map(topology::resolve)));
 }

@@ -61,13 +61,6 @@ impl ReportPath {
     }
 }
 
-const fn checked(limit: Limit) -> Option<Limit> {
-    if let Limit::Percent(percent) = limit {
-        assert!(percent > 0.0 && percent <= 100.0, "a percentage is above 0 and at most 100");
-    }
-    Some(limit)
-}
-
 impl Config {
     /// The defaults.
     pub const fn new() -> Self {
@@ -110,17 +103,17 @@ impl Config {
     /// # Panics
     /// If a percentage is not above 0 and at most 100. In a `static`, that is a compile error.
     pub const fn limit(self, limit: Limit) -> Self {
-        Self { limit: checked(limit), ..self }
+        Self { limit: limit.checked(), ..self }
     }
 
     /// `NODALLOC_NODE_LIMIT`: as [`limit`](Self::limit), for each node.
     pub const fn node_limit(self, limit: Limit) -> Self {
-        Self { node_limit: checked(limit), ..self }
+        Self { node_limit: limit.checked(), ..self }
     }
 
     /// `NODALLOC_SOFT_LIMIT`: as [`limit`](Self::limit), but it starts reclaiming and fails nothing.
     pub const fn soft_limit(self, limit: Limit) -> Self {
-        Self { soft_limit: checked(limit), ..self }
+        Self { soft_limit: limit.checked(), ..self }
     }
 
     /// `NODALLOC_HUGE_PAGES`: when heaps ask for huge pages.

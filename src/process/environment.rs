@@ -39,9 +39,8 @@ fn text(value: &[u8]) -> &str {
     str::from_utf8(value).unwrap_or("\u{fffd}")
 }
 
-/// Zero means no limit, as it does for containers.
 fn limit(value: &[u8]) -> Result<Option<Limit>, ParseError> {
-    Ok(optional(text(value), str::parse)?.filter(|&limit| limit != Limit::Bytes(0)))
+    text(value).parse().map(Limit::checked)
 }
 
 fn report(value: &[u8]) -> Result<Option<ReportPath>, ParseError> {

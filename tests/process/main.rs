@@ -5,6 +5,7 @@ mod fork;
 mod hwloc;
 mod one;
 mod registry;
+mod settings;
 mod state;
 #[allow(dead_code)]
 #[path = "../heap/support.rs"]
