@@ -6,7 +6,7 @@ use core::str::FromStr;
 use super::text::{ParseError, clean, number, optional, quantity};
 use crate::units::Bytes;
 
-/// A cap on memory. In text, every unit is a power of 1024.
+/// A cap on memory. In text, every unit is a power of 1024, and a size under 1 MiB needs one.
 ///
 /// ```
 /// use nodalloc::Limit;
@@ -65,6 +65,10 @@ pub(crate) fn size(text: &str) -> Result<usize, ParseError> {
 }
 
 fn cap(text: &str) -> Result<Limit, ParseError> {
+    // TensorFlow and others count their limits in MiB.
+    if number(text).is_some_and(|count| count > 0.0 && count < f64::from(1 << 20)) {
+        return Err(ParseError("a size with its unit, such as 512M or 1.5GiB"));
+    }
     let limit = match text.strip_suffix('%') {
         Some(share) => number(share).filter(|&share| is_share(share)).map(Limit::Percent),
         None => bytes(text).map(Limit::Bytes),

@@ -24,6 +24,7 @@ fn sizes_are_read_as_typed() {
     for form in forms.split('|') {
         assert_eq!(set("LIMIT", form).limit, Some(Limit::Bytes(512 << 20)), "{form:?}");
     }
+    assert_eq!(set("LIMIT", "512B").limit, Some(Limit::Bytes(512)));
     assert_eq!(set("NODE_LIMIT", "1.5g").node_limit, Some(Limit::Bytes(3 << 29)));
     assert_eq!(set("SOFT_LIMIT", " 62.5 % ").soft_limit, Some(Limit::Percent(62.5)));
 }
@@ -38,7 +39,9 @@ fn a_variable_can_lift_a_limit() {
 
 #[test]
 fn doubtful_sizes_are_refused() {
-    for form in "1,5g|1,500M|0.8|-5M|M|12Q|5 12M|1e30|99999P|101%|0%|%|nan|1.2.3G|5é".split('|') {
+    for form in
+        "512|65536|1,5g|1,500M|0.8|-5M|M|12Q|5 12M|1e30|99999P|101%|0%|%|nan|1.2.3G|5é".split('|')
+    {
         let line = try_set(Config::new(), "LIMIT", form).unwrap_err();
         assert!(
             line.starts_with(&format!("ignoring NODALLOC_LIMIT={form}: expected a size")),
