@@ -6,7 +6,7 @@ use crate::config::{BackendChoice, same_word};
 use crate::debug::{self, Event, Name};
 use crate::registry::{Answer, Context, Factory};
 use crate::sys;
-use crate::units::NodeSet;
+use crate::units::{NodeId, NodeSet};
 
 /// The factory that a node got.
 #[derive(Clone, Copy)]
@@ -60,10 +60,11 @@ pub(super) fn choose(
     first_to_accept(factories.iter().filter(|factory| !is_named(factory)), &context)
 }
 
-/// Prints a line for each part of `setting` that is about no factory or no node.
+/// Prints a line for each part of `setting` that is about no factory or no node, or that a later
+/// part overrides.
 pub(super) fn check_names(setting: BackendChoice<'_>, factories: &[Factory], nodes: &NodeSet) {
     let names = || factories.iter().map(Factory::name).chain(["auto"]);
-    for (range, name) in setting.entries() {
+    for (at, (range, name)) in setting.entries().enumerate() {
         let ignore = |why: fmt::Arguments<'_>| {
             sys::print_line(format_args!(
                 "ignoring {} in NODALLOC_BACKEND: {why}",
@@ -74,13 +75,20 @@ pub(super) fn check_names(setting: BackendChoice<'_>, factories: &[Factory], nod
             let list =
                 fmt::from_fn(|f| names().try_for_each(|name| write!(f, " {}", Name::new(name))));
             ignore(format_args!("expected one of{list}"));
-        } else if let Some(range) = range
-            && !nodes.iter().any(|node| range.contains(&node.index()))
-        {
-            ignore(format_args!(
-                "there is no node {}; this machine has nodes {nodes}",
-                range.start()
-            ));
+        } else if let Some(range) = range {
+            let ours = || nodes.iter().filter(|node| range.contains(&node.index()));
+            let later = || setting.entries().skip(at + 1).filter_map(|(range, _)| range);
+            let is_named_again = |node: &NodeId| later().any(|it| it.contains(&node.index()));
+            let again: NodeSet = ours().filter(is_named_again).collect();
+            if ours().next().is_none() {
+                let first = range.start();
+                ignore(format_args!("there is no node {first}; this machine has nodes {nodes}"));
+            } else if !again.is_empty() {
+                let name = Name::new(name);
+                sys::print_line(format_args!(
+                    "ignoring {name} in NODALLOC_BACKEND for node {again}: a later entry names it too"
+                ));
+            }
         }
     }
 }

@@ -82,11 +82,16 @@ impl Config {
     /// These settings, overridden by the `NODALLOC_` variables. A bad value or an unknown name gets
     /// one line on stderr and is ignored. A setuid program ignores them all.
     pub fn with_environment(mut self) -> Self {
+        let own_period = self.report_every;
         sys::trusted_environment(|entry| {
             if let Err(complaint) = self.apply(entry) {
                 sys::print_line(format_args!("{complaint}"));
             }
         });
+        // A period in the program's own settings may be waiting for the variable with the path.
+        if self.report.is_none() && self.report_every.is_some() && self.report_every != own_period {
+            sys::print_line(format_args!("ignoring {PREFIX}REPORT_EVERY: it needs {PREFIX}REPORT"));
+        }
         self
     }
 

@@ -121,6 +121,10 @@ fn a_name_that_cannot_be_had_gets_one_line_and_priority_decides() {
             "jemalloc",
             "ignoring jemalloc in NODALLOC_BACKEND: expected one of odd bfc pool base auto",
         ),
+        (
+            "0=pool,0=bfc",
+            "ignoring pool in NODALLOC_BACKEND for node 0: a later entry names it too",
+        ),
         ("odd", "ignoring NODALLOC_BACKEND for node 0: odd declines"),
         (
             "5=pool",

@@ -23,3 +23,13 @@ fn limits_in_code_follow_the_rules_of_the_variables() {
         }
     });
 }
+
+#[test]
+fn a_period_without_a_report_gets_a_line() {
+    let line = "nodalloc: ignoring NODALLOC_REPORT_EVERY: it needs NODALLOC_REPORT\n";
+    for (report, expected) in [("", line), ("heap.txt", "")] {
+        let variables = [("NODALLOC_REPORT_EVERY", "1s"), ("NODALLOC_REPORT", report)];
+        let log = isolated(&variables, || _ = Config::new().with_environment());
+        log.inspect(|log| assert_eq!(log, expected));
+    }
+}
