@@ -73,6 +73,15 @@ fn release_starts_at_the_high_end_and_reuse_prefers_resident_memory() {
 }
 
 #[test]
+fn a_resident_chunk_is_taken_before_a_closer_fit_that_needs_new_pages() {
+    let arena = Bfc::builder().fixed(12 * MIB).build().unwrap();
+    let [used, _wall] = [8 * MIB, MIB].map(|size| lease(&arena, size));
+    let address = used.address();
+    drop(used);
+    assert_eq!((lease(&arena, 2 * MIB).address(), arena.stats().resident), (address, 9 * MIB));
+}
+
+#[test]
 fn pages_that_the_source_keeps_are_not_called_zero() {
     let locked = scripted(|_, call| call != Call::Discard);
     let arena = Bfc::builder().fixed(4 * MIB).source(locked).build().unwrap();

@@ -5,18 +5,34 @@
 
 use core::ops::Range;
 
-use super::{Chunk, ChunkId, Chunks, Kind, List};
+use super::{Chunk, ChunkId, Chunks, Kind, List, PROBES};
 
 impl Chunks {
     pub(in crate::bfc) fn fresh_runs(&self, id: ChunkId) -> impl Iterator<Item = Range<usize>> {
         self.upward(self.table[id].first_fresh).map(|(_, run)| run.range())
     }
 
+    #[inline(always)]
+    pub(super) fn has_fresh_below(&self, chunk: &Chunk, end: usize) -> bool {
+        self.table[chunk.first_fresh].address < end
+    }
+
+    /// The `best` chunk for a block, or one of the next larger ones that needs no new pages. Those
+    /// cost faults, and the arena stays larger by them.
+    pub(super) fn resident_instead_of(&self, best: ChunkId, size: usize, align: usize) -> ChunkId {
+        let is_resident = |id: &ChunkId| {
+            let chunk = &self.table[*id];
+            let end = chunk.padding(size, align).map(|padding| chunk.address + padding + size);
+            end.is_some_and(|end| !self.has_fresh_below(chunk, end))
+        };
+        let larger = self.free_from(self.table[best].list.warm()).take(PROBES).map(|(id, _)| id);
+        [best].into_iter().chain(larger).find(is_resident).unwrap_or(best)
+    }
+
     /// Drops a chunk's runs below address `end`, and returns the longest.
     #[inline(always)]
     pub(super) fn use_fresh(&mut self, id: ChunkId, end: usize) -> Range<usize> {
-        let first = self.table[id].first_fresh;
-        if self.table[first].address < end { self.drop_runs(id, end) } else { 0..0 }
+        if self.has_fresh_below(&self.table[id], end) { self.drop_runs(id, end) } else { 0..0 }
     }
 
     #[inline(never)]

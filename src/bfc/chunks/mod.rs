@@ -124,7 +124,7 @@ impl Chunks {
     #[inline(never)]
     fn prepare(&mut self, list: List, size: usize, align: usize) -> Option<ChunkId> {
         self.reserve()?;
-        let id = self.search(list, size, align)?;
+        let id = self.resident_instead_of(self.search(list, size, align)?, size, align);
         Some(self.skip_to(id, self.table[id].address.next_multiple_of(align)))
     }
 
@@ -184,7 +184,9 @@ impl Chunks {
             id = self.bins.head(next);
         }
         let head = &self.table[id];
-        if head.size < size || head.address & (align - 1) != 0 || !self.table.has_vacancy() {
+        let is_ready = head.size >= size && head.address & (align - 1) == 0;
+        if !is_ready || self.has_fresh_below(head, head.address + size) || !self.table.has_vacancy()
+        {
             id = self.prepare(list, size, align)?;
         }
         Some(self.cut(id, size))
