@@ -17,7 +17,7 @@ use crate::sys::{self, HUGE_PAGE};
 /// how much of it has been written, once per step of growth.
 const SURELY_DENSE: usize = 8 << 20;
 const STEP: usize = 512 << 10;
-const ENOUGH_WRITTEN: usize = HUGE_PAGE - STEP;
+const ENOUGH_WRITTEN: usize = 768 << 10;
 
 /// Follows the resident size, and says when the advice changes.
 pub(super) struct Density {
@@ -31,7 +31,7 @@ pub(super) struct Density {
 
 impl Default for Density {
     fn default() -> Self {
-        Self { huge: false, mark: HUGE_PAGE, hollow: 0, trial: Trial::default() }
+        Self { huge: false, mark: HUGE_PAGE - STEP, hollow: 0, trial: Trial::default() }
     }
 }
 
