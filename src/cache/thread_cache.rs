@@ -9,7 +9,7 @@ use super::class::SizeClass;
 use super::meta::Meta;
 use super::sizing::{self, Budget};
 use crate::sys::sync::{AtomicPtr, AtomicUsize};
-use crate::sys::{Lock, WINDOW_SHIFT};
+use crate::sys::{self, Lock, WINDOW_SHIFT};
 
 /// A heap's number. Real heaps count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,8 @@ pub(crate) trait Upstream {
 }
 
 const NO_WINDOW: usize = usize::MAX;
+/// Their owner's first writes would miss one after another. Further on, the processor sees the stride.
+const PREFETCHED_BLOCKS: usize = 32;
 /// A bin that is refused room this often takes some from another.
 const REFUSALS_PER_REBALANCE: u32 = 16;
 
@@ -41,6 +43,7 @@ pub(crate) struct Cache {
     pub(super) bins: [Bin; SizeClass::COUNT],
     /// An address window in which every block is this heap's.
     window: AtomicUsize,
+    pub(crate) leaf: Leaf,
     pub(crate) heap: HeapId,
     /// Whether a placement made this the thread's current cache, rather than the thread's node.
     pub(crate) placed: AtomicBool,
@@ -65,6 +68,19 @@ pub(crate) struct Cache {
     pub(super) ledger: Lock<Ledger>,
 }
 
+/// The part of the address map that a cache's owner last had a block from. Only the owner writes it.
+pub(crate) struct Leaf {
+    pub(crate) number: core::sync::atomic::AtomicUsize,
+    pub(crate) address: core::sync::atomic::AtomicUsize,
+}
+
+impl Leaf {
+    const fn none() -> Self {
+        use core::sync::atomic::AtomicUsize;
+        Self { number: AtomicUsize::new(usize::MAX), address: AtomicUsize::new(0) }
+    }
+}
+
 pub(super) struct Ledger {
     pub(super) stacks: [Stack; SizeClass::COUNT],
     budget: Budget,
@@ -76,6 +92,7 @@ impl Cache {
         Self {
             bins: [const { Bin::new() }; SizeClass::COUNT],
             window: AtomicUsize::new(NO_WINDOW),
+            leaf: Leaf::none(),
             heap,
             placed: AtomicBool::new(false),
             allowance: AtomicUsize::new(0),
@@ -188,6 +205,8 @@ impl Own {
             let stack = &mut ledger.stacks[class.index()];
             let batch = sizing::batch(class, stack.capacity as usize);
             len = heap.take(class, &mut stack.slots.as_mut_slice()[..batch]);
+            let next = stack.slots.as_mut_slice()[..len].iter().rev().take(PREFETCHED_BLOCKS);
+            next.for_each(|&block| sys::prefetch_for_write(block));
         }
         let stack = &mut ledger.stacks[class.index()];
         bin.open(stack, len.saturating_sub(1));

@@ -99,7 +99,7 @@ pub(super) unsafe extern "C" fn free_otherwise(block: *mut u8, size: usize, alig
     let cache = cache::current();
     // A medium block can be larger than its layout, so only the map knows its class.
     let medium = if size > SMALL_MAX && cache.covers(block) {
-        heap::class_in(cache.heap, block as usize)
+        heap::class_in(cache, block as usize)
     } else {
         None
     };

@@ -69,7 +69,7 @@ fn attempt(thread: &mut Thread, heap: &Heap, request: Request) -> Option<Block> 
         let cache = thread.cache_for(heap.id(), heap.meta())?;
         // SAFETY: the cache is this heap's.
         let block = unsafe { cache.refill(class, heap) }?;
-        learn_window(cache, block);
+        learn_neighbourhood(cache, block);
         NonNull::new(block as *mut u8)
     });
     match cached {
@@ -115,7 +115,8 @@ fn report(owner: Name, layout: Layout, account: &Account, reason: &'static str) 
 }
 
 #[inline]
-fn learn_window(cache: Own, block: usize) {
+fn learn_neighbourhood(cache: Own, block: usize) {
+    heap::teach_leaf(cache, block);
     if start::is_all_ours() {
         // SAFETY: no node uses the system allocator.
         unsafe { heap::teach_window(cache, block) };
@@ -145,7 +146,7 @@ pub(super) unsafe fn free(block: *mut u8, layout: Layout) {
     {
         let remote_frees = cache.remote_frees.load(Relaxed);
         cache.remote_frees.store(remote_frees + u64::from(is_remote(current.heap, heap)), Relaxed);
-        return learn_window(cache, block as usize);
+        return learn_neighbourhood(cache, block as usize);
     }
     sys::abort_on_panic(|| {
         let mut thread = Thread::enter();

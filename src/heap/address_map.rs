@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering::*;
 use allocator_api2::alloc::Allocator;
 
 use super::slab::{Shape, Slab};
-use crate::cache::{EXTENT_ALIGN, HeapId, SMALL_MAX, SizeClass};
+use crate::cache::{EXTENT_ALIGN, HeapId, Own, SMALL_MAX, SizeClass};
 use crate::sys::Pages;
 use crate::sys::sync::{AtomicPtr, AtomicU32, AtomicUsize};
 
@@ -70,7 +70,12 @@ impl Entry {
 fn locate(address: usize) -> Option<(&'static Leaf, usize)> {
     let leaf = ROOT.get(address >> LEAF_SHIFT)?.load(Acquire);
     // SAFETY: leaves are never freed.
-    Some((unsafe { leaf.as_ref() }?, (address >> GRANULE_SHIFT) % LEAF_LEN))
+    Some((unsafe { leaf.as_ref() }?, index_in_leaf(address)))
+}
+
+#[inline(always)]
+fn index_in_leaf(address: usize) -> usize {
+    (address >> GRANULE_SHIFT) % LEAF_LEN
 }
 
 fn offset_bits(address: usize) -> usize {
@@ -91,13 +96,28 @@ pub(crate) fn find(address: usize) -> Option<Entry> {
     is_ours.then_some(Entry { heap: HeapId((tag >> CLASS_BITS) as u16), class, word })
 }
 
-/// The class of one of our blocks, if it has one and is of `heap`.
+/// The class of one of our blocks, if it has one and is of the heap of `cache`.
 #[inline(always)]
-pub(crate) fn class_in(heap: HeapId, address: usize) -> Option<SizeClass> {
-    let (leaf, at) = locate(address)?;
-    SizeClass::from_index(
-        (leaf.tags[at].load(Relaxed) ^ (u32::from(heap.0) << CLASS_BITS)) as usize,
-    )
+pub(crate) fn class_in(cache: Own, address: usize) -> Option<SizeClass> {
+    // A predicted branch takes the root's load out of the chain from one free to the next allocation.
+    let (leaf, at) = if address >> LEAF_SHIFT == cache.leaf.number.load(Relaxed) {
+        // SAFETY: `teach_leaf` wrote the two words together, and leaves are never freed.
+        (unsafe { &*(cache.leaf.address.load(Relaxed) as *const Leaf) }, index_in_leaf(address))
+    } else {
+        core::hint::cold_path();
+        locate(address)?
+    };
+    let tag = leaf.tags[at].load(Relaxed) ^ (u32::from(cache.heap.0) << CLASS_BITS);
+    SizeClass::from_index(tag as usize)
+}
+
+/// Tells a real cache where the entries near `address` are.
+#[inline]
+pub(crate) fn teach_leaf(cache: Own, address: usize) {
+    if let Some((leaf, _)) = locate(address) {
+        cache.leaf.number.store(address >> LEAF_SHIFT, Relaxed);
+        cache.leaf.address.store(ptr::from_ref(leaf) as usize, Relaxed);
+    }
 }
 
 /// The record of the slab that holds a small block.

@@ -14,7 +14,7 @@ pub(crate) mod table;
 mod windows;
 
 pub(crate) use account::{Account, PROCESS};
-pub(crate) use address_map::{Entry, LAST_ADDRESS, class_in, find};
+pub(crate) use address_map::{Entry, LAST_ADDRESS, class_in, find, teach_leaf};
 pub(crate) use node_heap::{Heap, Key, Role};
 pub(crate) use store::{Extent, Wish};
 pub(crate) use windows::teach_window;

@@ -79,6 +79,17 @@ pub(crate) struct CodeMapping {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Errno(pub i32);
 
+/// Asks the processor for the cache line at `address`, which need not be mapped.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(crate) fn prefetch_for_write(address: usize) {
+    // SAFETY: the instruction is only a hint.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        core::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+    }
+}
+
 /// Writes one line to stderr in one call, so that threads' lines do not mix. Long lines are cut.
 pub(crate) fn print_line(text: fmt::Arguments<'_>) {
     struct Line([u8; 1024], usize);

@@ -99,3 +99,19 @@ fn a_large_block_grows_where_it_lies() {
         assert_eq!(bytes.as_ptr(), start);
     });
 }
+
+#[test]
+fn blocks_that_lie_gigabytes_apart_keep_their_own_sizes() {
+    isolated(&[], || {
+        let (mut random, mut blocks, mut gaps) = (Random(3), Vec::new(), Vec::new());
+        for _ in 0..3 {
+            blocks.extend(random.blocks(32 * MIB, 15, 20));
+            // One part of the address map covers 4 GiB.
+            gaps.extend((0..16).map(|_| std::hint::black_box(Vec::<u8>::with_capacity(255 * MIB))));
+        }
+        for _ in 0..3000 {
+            let (at, block) = (random.below(blocks.len()), patterned(random.size(15, 20)));
+            assert_intact(&std::mem::replace(&mut blocks[at], block));
+        }
+    });
+}

@@ -139,7 +139,7 @@ pub unsafe fn free(block: *mut u8) {
         return unsafe { hardened::free(block, None) };
     }
     let cache = cache::current();
-    let class = heap::class_in(cache.heap, block.addr());
+    let class = heap::class_in(cache, block.addr());
     // SAFETY: the map says whose block it is, and its class; the rest is the caller's promise.
     unsafe {
         if !class.is_some_and(|class| cache.push(class, block)) {
@@ -190,7 +190,7 @@ fn suits(held: usize, size: usize) -> bool {
 
 #[inline(always)]
 pub unsafe fn realloc(block: *mut u8, size: usize) -> *mut u8 {
-    let class = heap::class_in(cache::current().heap, block.addr());
+    let class = heap::class_in(cache::current(), block.addr());
     // SAFETY: the caller's promise.
     unsafe {
         match class.filter(|class| class.is_small() && !hardened::IS_ON).map(SizeClass::size) {
