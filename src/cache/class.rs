@@ -8,7 +8,7 @@ use core::alloc::Layout;
 /// Small blocks, up to this size, are cut from slabs. Slabs are aligned to it.
 pub(crate) const SMALL_MAX: usize = 32 << 10;
 /// Medium blocks, up to this size, come from the back end one by one, and are cached as well.
-pub(crate) const MEDIUM_MAX: usize = 256 << 10;
+pub(crate) const MEDIUM_MAX: usize = 1 << 20;
 /// Every block that is not small is aligned to this, and a multiple of it.
 pub(crate) const EXTENT_ALIGN: usize = 4096;
 
@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn every_layout_gets_the_smallest_class_that_fits_and_aligns() {
         for align in (0..=18).map(|shift| 1 << shift) {
-            for size in (1..=MEDIUM_MAX + 8).step_by(if align > 1 { 7 } else { 1 }) {
+            for size in (1..=MEDIUM_MAX + 8).step_by(if align > 1 { 23 } else { 1 }) {
                 let needed = size.next_multiple_of(align);
                 let class = SizeClass::of(Layout::from_size_align(size, align).unwrap());
                 let cached = needed <= SMALL_MAX || needed <= MEDIUM_MAX && align <= EXTENT_ALIGN;

@@ -43,7 +43,7 @@ pub enum Placement {
     Strict(NodeId),
     /// Page by page over these nodes.
     Interleave(NodeSet),
-    /// Each page on the node of the thread that writes it first. Blocks of up to 256 KiB can reuse
+    /// Each page on the node of the thread that writes it first. Blocks of up to 32 KiB can reuse
     /// pages that are already placed.
     FirstTouch,
 }

@@ -64,8 +64,8 @@ pub(super) fn supply(request: Request, caller: &Caller) -> Option<Block> {
 
 #[inline]
 fn attempt(thread: &mut Thread, heap: &Heap, request: Request) -> Option<Block> {
-    let may_be_cached = heap.is_cached() && request.wish != Wish::Growing;
-    let cached = SizeClass::of(request.layout).filter(|_| may_be_cached).and_then(|class| {
+    let may_be_cached = |&class: &_| heap.caches(class) && request.wish != Wish::Growing;
+    let cached = SizeClass::of(request.layout).filter(may_be_cached).and_then(|class| {
         let cache = thread.cache_for(heap.id(), heap.meta())?;
         // SAFETY: the cache is this heap's.
         let block = unsafe { cache.refill(class, heap) }?;
@@ -184,16 +184,17 @@ unsafe fn give_back(
     block: usize,
     class: Option<SizeClass>,
 ) {
-    let cache = thread.filter(|_| class.is_some() && heap.is_cached()).and_then(|thread| {
-        if thread.cache().is_none() {
-            UncachedFrees::set(UncachedFrees::get().saturating_add(1));
-            (UncachedFrees::get() > FREES_BEFORE_A_CACHE).then_some(())?;
-        }
-        // A thread that only frees has to follow its node too, and its first cache must be that node's.
-        route::heap_for(thread, start::started()?, Target::Ambient, 0)?;
-        thread.cache()?;
-        thread.cache_for(heap.id(), heap.meta())
-    });
+    let cache =
+        thread.filter(|_| class.is_some_and(|class| heap.caches(class))).and_then(|thread| {
+            if thread.cache().is_none() {
+                UncachedFrees::set(UncachedFrees::get().saturating_add(1));
+                (UncachedFrees::get() > FREES_BEFORE_A_CACHE).then_some(())?;
+            }
+            // A thread that only frees has to follow its node too, and its first cache must be that node's.
+            route::heap_for(thread, start::started()?, Target::Ambient, 0)?;
+            thread.cache()?;
+            thread.cache_for(heap.id(), heap.meta())
+        });
     // SAFETY: the caller's promise, and the cache is this heap's.
     unsafe {
         match cache.zip(class) {

@@ -73,6 +73,12 @@ impl Heap {
         matches!(self.key.role, Role::General | Role::FirstTouch)
     }
 
+    /// Whether threads keep those of `class`. A cached block's pages are placed already.
+    #[inline]
+    pub(crate) fn caches(&self, class: SizeClass) -> bool {
+        self.key.role == Role::General || self.is_cached() && class.is_small()
+    }
+
     /// A block, without a cache. Whatever the wish, [`Block::fresh`] says what is zero.
     pub(crate) fn allocate(&self, layout: Layout, wish: Wish) -> Option<Block> {
         if self.key.role == Role::System {
