@@ -110,12 +110,6 @@ impl AllocError {
     #[cold]
     pub(crate) fn report(owner: Name, size: usize, align: usize, cause: Cause, at: Stats) -> Self {
         let Stats { in_use, largest_free_block, limit, reserved, .. } = at;
-        // A piece with more to spare than any padding takes is too small only after rounding.
-        let lacks_padding = largest_free_block.checked_sub(size).is_some_and(|spare| spare < align);
-        let cause = match cause {
-            Cause::Fragmented if lacks_padding && align > 1 => Cause::Alignment,
-            cause => cause,
-        };
         debug::emit(Event::Failed {
             owner,
             size: Bytes(size),

@@ -89,6 +89,9 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         }
         match outcome {
             Err(Cause::Limit) if self.supplier.limit.is_none() => Err(Cause::Refused(NO_ADDRESSES)),
+            Err(Cause::Limit) if align > 1 && size <= state.chunks.largest_free() => {
+                Err(Cause::Alignment)
+            }
             Err(Cause::Limit) if size <= self.supplier.ceiling() - state.chunks.used => {
                 Err(Cause::Fragmented)
             }
