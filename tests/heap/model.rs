@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::ALLOC;
 use crate::calls::{Call, Model, check, holds};
-use crate::support::{MIB, isolated, under_each_backend};
+use crate::support::*;
 
 fn calls() -> impl Strategy<Value = Vec<Call>> {
     // Powers of two and their neighbours are where classes and paths change.
@@ -101,14 +101,14 @@ fn a_large_block_grows_where_it_lies() {
 }
 
 #[test]
+#[cfg_attr(feature = "hardened", ignore = "it would read every byte of the gap")]
 fn blocks_that_lie_gigabytes_apart_keep_their_own_sizes() {
     isolated(&[], || {
-        let (mut random, mut blocks, mut gaps) = (Random(3), Vec::new(), Vec::new());
-        for _ in 0..3 {
-            blocks.extend(random.blocks(32 * MIB, 15, 20));
-            // One part of the address map covers 4 GiB.
-            gaps.extend((0..16).map(|_| std::hint::black_box(Vec::<u8>::with_capacity(255 * MIB))));
-        }
+        let mut random = Random(3);
+        let mut blocks = random.blocks(32 * MIB, 15, 20);
+        // One part of the address map covers 4 GiB.
+        let _gap = [256 * MIB; 16].map(|size| std::hint::black_box(Vec::<u8>::with_capacity(size)));
+        blocks.extend(random.blocks(96 * MIB, 15, 20));
         for _ in 0..3000 {
             let (at, block) = (random.below(blocks.len()), patterned(random.size(15, 20)));
             assert_intact(&std::mem::replace(&mut blocks[at], block));

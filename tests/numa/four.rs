@@ -48,9 +48,9 @@ guest_tests! {
         alone(&[], &[], || {
             pin(0);
             let handle = Placement::FirstTouch.allocator().unwrap();
-            for writer in [1, 3] {
-                let mut block = vec::Vec::with_capacity_in(16 * MIB, handle);
-                on(writer, || block.resize(16 * MIB, 1u8));
+            for (size, writer) in [(MIB / 2, 1), (MIB / 2, 3), (16 * MIB, 1), (16 * MIB, 3)] {
+                let mut block = vec::Vec::with_capacity_in(size, handle);
+                on(writer, || block.resize(size, 1u8));
                 Spread::of(&[block]).assert_on(writer);
             }
         });
