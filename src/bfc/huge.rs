@@ -1,13 +1,13 @@
 //! When an arena asks for huge pages: while it is large, growing and written.
 //!
 //! A small arena would waste most of one. In a sparse arena the kernel would fill the holes that
-//! releases have made. Advice goes to whole extents, so only a [`Trial`] adds a mapping, and only one.
+//! releases have made. Advice goes to whole extents, so only [`Trials`] add mappings, at most three.
 
 use core::ops::Range;
 
 use super::Bfc;
 use super::state::State;
-use super::trial::Trial;
+use super::trial::Trials;
 use crate::rounder::Rounder;
 use crate::source::Source;
 use crate::sys::biased::Guard;
@@ -26,23 +26,24 @@ pub(super) struct Density {
     mark: usize,
     /// The bytes discarded inside live blocks since the arena last grew.
     hollow: usize,
-    trial: Trial,
+    trials: Trials,
 }
 
 impl Default for Density {
     fn default() -> Self {
-        Self { huge: false, mark: HUGE_PAGE - STEP, hollow: 0, trial: Trial::default() }
+        Self { huge: false, mark: HUGE_PAGE - STEP, hollow: 0, trials: Trials::default() }
     }
 }
 
 impl Density {
-    /// The address below which the arena wants huge pages.
-    fn border(&self) -> usize {
-        if self.huge { self.trial.border() } else { 0 }
+    /// Where the arena wants no huge pages.
+    fn small_pages(&self) -> [Range<usize>; 2] {
+        if self.huge { self.trials.small_pages() } else { [0..0, 0..usize::MAX] }
     }
 
     /// Follows the release of `bytes` in `range`. The kernel fills no huge page that went whole.
     pub(super) fn forget_whole_pages(&mut self, range: Range<usize>, bytes: usize) {
+        self.trials.note_release(&range);
         if self.huge {
             self.mark = self.mark.saturating_sub(whole_huge_pages(&range).min(bytes));
         }
@@ -53,7 +54,6 @@ impl Density {
         if self.huge && resident.saturating_sub(self.hollow) > dense {
             return false;
         }
-        self.trial = Trial::default();
         let regrown = resident + HUGE_PAGE.max(resident / 8);
         self.mark = if self.huge { regrown } else { regrown.min(self.mark) };
         core::mem::replace(&mut self.huge, false)
@@ -72,7 +72,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         if fresh.is_empty() || !self.supplier.can.huge_page_advice {
             return;
         }
-        let (resident, border) = (state.resident(), state.density.border());
+        let (resident, before) = (state.resident(), state.density.small_pages());
         let Density { huge, mark, .. } = state.density;
         // One large block needs no evidence.
         let needs_evidence = (mark + 1..SURELY_DENSE.min(mark + 2 * STEP)).contains(&resident);
@@ -82,9 +82,9 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
             (state.density.huge, state.density.mark, state.density.hollow) = (true, resident, 0);
         }
         if huge {
-            state.density.trial.note(fresh, size, resident);
+            state.density.trials.note_growth(fresh, size, resident);
         }
-        if state.density.border() != border {
+        if state.density.small_pages() != before {
             self.advise_all(&mut state);
         }
     }
@@ -114,10 +114,13 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         in_transit: usize,
     ) {
         let mut given = None;
-        while self.supplier.can.huge_page_advice && given != Some(state.density.border()) {
-            let border = (*given.insert(state.density.border())).clamp(range.start, range.end);
-            let parts = [(range.start..border, true), (border..range.end, false)];
-            let parts = parts.into_iter().filter(|(part, _)| !part.is_empty());
+        while self.supplier.can.huge_page_advice && given != Some(state.density.small_pages()) {
+            let [low, high] = given.insert(state.density.small_pages());
+            let borders = [0, low.start, low.end, high.start, high.end];
+            let borders = borders.map(|border| border.clamp(range.start, range.end));
+            // Huge and small pages take turns.
+            let parts = (0..4).map(|at| (borders[at]..borders[at + 1], at % 2 == 0));
+            let parts = parts.filter(|(part, _)| !part.is_empty());
             let advise = |(part, huge)| self.supplier.advise_huge(part, huge);
             self.transit(state, in_transit, || parts.for_each(advise));
         }

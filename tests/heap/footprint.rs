@@ -42,11 +42,19 @@ fn huge_pages_stop_for_buffers_that_are_barely_written_and_return_for_full_ones(
                 buffer.push(1);
                 black_box(buffer)
             };
-            let buffers: Vec<_> = (0..512 * MIB / size).map(barely_written).collect();
-            assert!(resident() < 96 * MIB + buffers.len() * 4096, "{}", resident());
+            let reserve = || {
+                let buffers: Vec<_> = (0..512 * MIB / size).map(barely_written).collect();
+                assert!(resident() < 96 * MIB + buffers.len() * 4096, "{}", resident());
+                buffers
+            };
+            // The second time they lie below the first's trial.
+            drop(reserve());
+            nodalloc::trim();
+            let buffers = reserve();
 
             let full: Vec<_> = (0..24 * MIB / size).map(|_| patterned(size)).collect();
             assert!(wants_huge_pages(full[full.len() - 1].as_ptr()));
+            assert!(!wants_huge_pages(buffers[buffers.len() / 2].as_ptr()));
         });
     }
 }
