@@ -15,7 +15,7 @@ pub(crate) use meta::{Meta, Slots};
 #[cfg(nodalloc_loom)]
 pub(crate) use roster::forget_spares;
 pub(crate) use roster::{all, watch};
-pub(crate) use sizing::budget_for_cpus;
+pub(crate) use sizing::{budget_for_cpus, full_bin};
 pub(crate) use steal::{cached_bytes, close_all, on_fork, steal_closed};
 pub(crate) use thread::{
     Thread, current, guarded, has_threads, is_deserted, look_for_threads, prepare_threads,

@@ -3,7 +3,7 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::class::SizeClass;
+use super::class::{SMALL_MAX, SizeClass};
 
 const SMALL_BIN_BYTES: usize = 512 << 10;
 const MEDIUM_BIN_BYTES: usize = 1 << 20;
@@ -27,10 +27,15 @@ fn grain(class: SizeClass) -> usize {
     64 >> class.size().trailing_zeros().min(6)
 }
 
+/// About how many bytes a fully grown bin of blocks of `size` holds.
+pub(crate) fn full_bin(size: usize) -> usize {
+    let most_bytes = if size <= SMALL_MAX { SMALL_BIN_BYTES } else { MEDIUM_BIN_BYTES };
+    size.saturating_mul(BIN_BLOCKS).min(most_bytes)
+}
+
 /// The capacity that a bin should have after a miss.
 pub(super) fn grown(class: SizeClass, capacity: usize) -> usize {
-    let most_bytes = if class.is_small() { SMALL_BIN_BYTES } else { MEDIUM_BIN_BYTES };
-    if capacity >= BIN_BLOCKS || capacity * class.size() >= most_bytes {
+    if capacity * class.size() >= full_bin(class.size()) {
         return capacity;
     }
     (capacity + capacity / 4 + grain(class)).min(BIN_BLOCKS)

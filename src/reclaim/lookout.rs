@@ -6,12 +6,11 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::cache::{self, Own, Watcher, Watchers};
+use super::pressure::pressure;
+use crate::cache::{self, Own, SMALL_MAX, Watcher, Watchers};
 
 /// The surplus of frees that is worth looking out for.
 const BURST: usize = 32 << 20;
-/// About what a small block's slow path moves.
-const BATCH: usize = 64 << 10;
 /// The bytes that a thread allocates between two visits to the slow path.
 const BETWEEN_VISITS: usize = 8 << 10;
 /// These cost under a millisecond in all.
@@ -22,20 +21,21 @@ const ROUNDS: usize = 4;
 static SURPLUS: AtomicUsize = AtomicUsize::new(0);
 static VISITS_LEFT: AtomicUsize = AtomicUsize::new(0);
 
-/// Follows a free's slow path. Returns whether a burst has just been freed.
+/// Follows a free's slow path, which returns half a bin. Returns whether a burst has been freed.
 pub(super) fn note_free(size: usize) -> bool {
-    let before = SURPLUS.load(Relaxed);
-    let after = BURST.min(before.saturating_add(size.max(BATCH)));
-    SURPLUS.store(after, Relaxed);
-    after == BURST && (before < BURST || !is_on())
+    let freed = size.max(cache::full_bin(size) / 2);
+    let surplus = BURST.min(SURPLUS.load(Relaxed).saturating_add(freed));
+    SURPLUS.store(surplus, Relaxed);
+    surplus == BURST
 }
 
-/// Follows an allocation's slow path.
+/// Follows an allocation's slow path, which fetches a quarter of a bin of small blocks.
 pub(super) fn note_allocation(size: usize) {
     let surplus = SURPLUS.load(Relaxed);
     if surplus > 0 {
-        SURPLUS.store(surplus.saturating_sub(size.max(BATCH)), Relaxed);
-        if SURPLUS.load(Relaxed) == 0 {
+        let fetched = if size <= SMALL_MAX { cache::full_bin(size) / 4 } else { size };
+        SURPLUS.store(surplus.saturating_sub(fetched), Relaxed);
+        if fetched >= surplus && !pressure() {
             spend(VISITS);
         }
     }

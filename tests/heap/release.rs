@@ -118,7 +118,7 @@ fn the_scavenger_sleeps_until_there_is_work() {
 fn a_process_with_one_thread_keeps_one_and_releases_on_slow_paths() {
     single_threaded(&SOON, || {
         drop(Random(1).blocks(128 * MIB, 6, 19));
-        eventually("a slow path releases", || patterned(MIB).len() + resident() < 10 * MIB);
+        eventually("a slow path releases", || patterned(2 * MIB).len() + resident() < 10 * MIB);
         assert_eq!(thread_count(), 1);
     });
 }
@@ -126,11 +126,11 @@ fn a_process_with_one_thread_keeps_one_and_releases_on_slow_paths() {
 #[test]
 fn a_process_with_one_thread_releases_under_a_load_that_its_cache_could_serve() {
     single_threaded(&SOON, || {
-        for (low, high) in [(27, 28), (7, 8)] {
+        for (low, high) in [(26, 27), (7, 8), (10, 11)] {
             let light_load = || drop(black_box(patterned(2000)));
             (0..10).for_each(|_| light_load());
             let resident = resident_without_allocating();
-            drop(Random(1).blocks(128 * MIB, low, high));
+            drop(Random(1).blocks(64 * MIB, low, high));
             eventually("the load releases", || (light_load(), resident() < 10 * MIB).1);
         }
         assert_eq!(thread_count(), 1);
