@@ -133,6 +133,8 @@ pub unsafe trait Backend: Send + Sync {
     /// Takes or releases every lock that the other methods need, so that a forked child can use them.
     /// Unlike them it must not allocate: other locks of the allocator are held.
     ///
+    /// A back end that a factory gives to several heaps is called once for each, so the calls nest.
+    ///
     /// # Safety
     /// A call for `Parent` or `Child` follows this thread's call for `Before`.
     unsafe fn on_fork(&self, _phase: ForkPhase) {}

@@ -67,14 +67,17 @@ fn released_pages_between_survivors_count_for_no_limit_until_they_are_used_again
     isolated(&[("NODALLOC_LIMIT", "64M"), ("NODALLOC_SOFT_LIMIT", "48M")], || {
         let mut survivors = fill(2048);
         survivors.retain(|block| block.as_ptr().addr().is_multiple_of(64 << 10));
-        nodalloc::trim();
+        eventually("the pages go", || {
+            (nodalloc::trim(), nodalloc::stats()).1.total.charged < 6 * MIB
+        });
         assert!(!nodalloc::pressure());
         let large = black_box(Vec::<u8>::with_capacity(56 * MIB));
         let small = fill(2048).len() * 2048;
         assert!(small < 10 * MIB, "{small}");
         drop((survivors, large));
-        nodalloc::trim();
-        assert!(nodalloc::stats().total.charged < MIB);
+        eventually("all is credited", || {
+            (nodalloc::trim(), nodalloc::stats()).1.total.charged < MIB
+        });
     });
 }
 

@@ -199,7 +199,7 @@ guest_tests! {
                 for (allowed, home) in [("0", 0), ("0-1", 1)] {
                     set("cpuset.mems", allowed);
                     eventually("the new home", || {
-                        written(MIB)[0] == 1 && Topology::current().home_node() == node(home)
+                        written(2 * MIB)[0] == 1 && Topology::current().home_node() == node(home)
                     });
                     // The kernel has moved the pages that were free, too.
                     nodalloc::trim();

@@ -46,7 +46,7 @@ fn pairs() {
 
 #[test]
 fn a_collector_gets_the_kind_of_event_that_it_asks_for() {
-    isolated(&[], || {
+    isolated(&[("NODALLOC_RELEASE_AFTER", "never")], || {
         trace::add_collector(&RECORDER).unwrap();
         drop((pairs(), blocks(64 * MIB, 32 * MIB)));
         assert_eq!(recorded(true, pairs), []);
