@@ -12,11 +12,12 @@ struct __attribute__((packed, aligned(8))) {
     uint32_t length = 20, back_to_common = 20;
     uint64_t start = 0x1000, size = 16;
     uint32_t end = 0;
-} frames;
+} frames[200];
 
 int main() {
     alarm(60);
-    __register_frame(&frames);
+    // Enough for libgcc 13 and later to split a node of their tree.
+    for (auto &frame : frames) frame.start += 16 * (&frame - frames), __register_frame(&frame);
     int seen = 0;
     _Unwind_Backtrace([](_Unwind_Context *, void *seen) { return ++*(int *)seen, _URC_NO_REASON; }, &seen);
     try {

@@ -26,6 +26,7 @@ use super::{fast, hardened, resize};
 use crate::cache::{self, SMALL_MAX, SizeClass, Thread};
 use crate::heap::{self, Wish};
 use crate::process::Config;
+pub use crate::sys::c::{FIND_FRAME, REGISTER_FRAME, REGISTER_FRAME_INFO};
 use crate::sys::{self, c};
 
 const CALLER: &Caller = &Caller { config: Config::new(), is_system_allocator: true };
@@ -53,11 +54,11 @@ pub unsafe fn register_atfork(handlers: [c::ForkHandler; 3], object: *mut u8) ->
     unsafe { c::next_register_atfork(handlers, object) }
 }
 
-/// The unwinder sorts a JIT compiler's frames under its lock, and allocates to do so. A sample there
+/// The unwinder files a JIT compiler's frames under its lock, and allocates to do so. A sample there
 /// would unwind, and wait for that lock for ever.
-pub unsafe fn find_frame(address: *mut u8, bases: *mut u8) -> *mut u8 {
+pub unsafe fn call_unwinder(function: &c::Next, arguments: [*mut u8; 2]) -> *mut u8 {
     // SAFETY: the caller's promise.
-    cache::guarded(|| unsafe { c::next_find_frame(address, bases) })
+    cache::guarded(|| unsafe { function.call(arguments) })
 }
 
 /// Even an empty block has an address of its own.

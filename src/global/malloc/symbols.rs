@@ -72,7 +72,7 @@ macro_rules! __define_malloc {
                 ["_ZnamSt11align_val_t"] (size: usize, align: usize) -> Block =
                     (operators().new_aligned)(size, align);
             }
-            $crate::__hook_into_libc!(start_heap, register_atfork, find_frame);
+            $crate::__hook_into_libc!(start_heap, register_atfork, call_unwinder);
         };
     };
 }

@@ -84,6 +84,51 @@ pub(crate) fn new_handler() -> Option<NewHandler> {
     }
 }
 
+/// A function that we stand in front of.
+pub struct Next(&'static CStr, AtomicPtr<c_void>);
+
+static REGISTER_ATFORK: Next = Next::new(c"__register_atfork");
+/// The unwinder's search for the frame description of an address.
+pub static FIND_FRAME: Next = Next::new(c"_Unwind_Find_FDE");
+/// How a JIT compiler adds frame descriptions.
+pub static REGISTER_FRAME: Next = Next::new(c"__register_frame");
+/// The same, with the record that the unwinder is to use.
+pub static REGISTER_FRAME_INFO: Next = Next::new(c"__register_frame_info");
+
+impl Next {
+    const fn new(name: &'static CStr) -> Self {
+        Self(name, AtomicPtr::new(ptr::null_mut()))
+    }
+
+    fn address(&self) -> *mut c_void {
+        if self.1.load(Relaxed).is_null() {
+            // SAFETY: the name is a C string.
+            self.1.store(unsafe { libc::dlsym(libc::RTLD_NEXT, self.0.as_ptr()) }, Relaxed);
+        }
+        self.1.load(Relaxed)
+    }
+
+    /// # Safety
+    /// The function takes these pointers, or the first of them, and the caller keeps to its rules.
+    pub(crate) unsafe fn call(&self, [first, second]: [*mut u8; 2]) -> *mut u8 {
+        type Function = unsafe extern "C" fn(*mut u8, *mut u8) -> *mut u8;
+        // SAFETY: the caller's promise. An argument or a result too many is a register left unread.
+        unsafe {
+            let function = transmute::<*mut c_void, Option<Function>>(self.address());
+            function.map_or(ptr::null_mut(), |function| function(first, second))
+        }
+    }
+}
+
+/// Looking up takes the loader's lock, whose holder may later be waiting for the thread that asks.
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+extern "C" fn look_up_all() {
+    super::at_load!(look_up_all);
+    for next in [&REGISTER_ATFORK, &FIND_FRAME, &REGISTER_FRAME, &REGISTER_FRAME_INFO] {
+        next.address();
+    }
+}
+
 /// Calls the function behind glibc's `pthread_atfork`.
 ///
 /// # Safety
@@ -93,26 +138,8 @@ pub(crate) unsafe fn next_register_atfork(handlers: [ForkHandler; 3], object: *m
     let [before, parent, child] = handlers;
     // SAFETY: this is the function's type; the rest is the caller's promise.
     unsafe {
-        let next = libc::dlsym(libc::RTLD_NEXT, c"__register_atfork".as_ptr());
-        let next = transmute::<*mut c_void, Option<Register>>(next);
+        let next = transmute::<*mut c_void, Option<Register>>(REGISTER_ATFORK.address());
         next.map_or(ENOMEM, |next| next(before, parent, child, object))
-    }
-}
-
-/// Calls the unwinder's search for the frame description of an address.
-///
-/// # Safety
-/// The arguments are those of a call to `_Unwind_Find_FDE`.
-pub(crate) unsafe fn next_find_frame(address: *mut u8, bases: *mut u8) -> *mut u8 {
-    type Find = unsafe extern "C" fn(*mut u8, *mut u8) -> *mut u8;
-    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-    // SAFETY: this is the function's type; the rest is the caller's promise.
-    unsafe {
-        if NEXT.load(Relaxed).is_null() {
-            NEXT.store(libc::dlsym(libc::RTLD_NEXT, c"_Unwind_Find_FDE".as_ptr()), Relaxed);
-        }
-        let next = transmute::<*mut c_void, Option<Find>>(NEXT.load(Relaxed));
-        next.map_or(ptr::null_mut(), |next| next(address, bases))
     }
 }
 
@@ -127,11 +154,11 @@ pub(super) fn initial_environment() -> *const *const core::ffi::c_char {
 }
 
 /// Defines the table of operators, runs `$start` at load, has `pthread_atfork` call `$register`, and
-/// has the unwinder call `$find`.
+/// has `$unwinder` call the unwinder.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __hook_into_libc {
-    ($start:ident, $register:ident, $find:ident) => {
+    ($start:ident, $register:ident, $unwinder:ident) => {
         // The compiler would bind these names to our own functions.
         mod operator_table {
             ::core::arch::global_asm!(
@@ -158,7 +185,11 @@ macro_rules! __hook_into_libc {
         $crate::__export! { "C"
             ["__register_atfork"] (before: Handler, parent: Handler, child: Handler, object: *mut u8)
                 -> ::core::ffi::c_int = $register([before, parent, child], object);
-            ["_Unwind_Find_FDE"] (address: *mut u8, bases: *mut u8) -> *mut u8 = $find(address, bases);
+            ["_Unwind_Find_FDE"] (address: *mut u8, bases: *mut u8) -> *mut u8 =
+                $unwinder(&FIND_FRAME, [address, bases]);
+            ["__register_frame"] (frames: *mut u8) -> () = _ = $unwinder(&REGISTER_FRAME, [frames; 2]);
+            ["__register_frame_info"] (frames: *mut u8, record: *mut u8) -> () =
+                _ = $unwinder(&REGISTER_FRAME_INFO, [frames, record]);
         }
     };
 }
