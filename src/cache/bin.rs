@@ -10,6 +10,7 @@
 //!    and then reads `top`. So one of them sees the other, and no block goes to both.
 //! 4. A push that overlaps the closing lands above whatever the thief has seen, and is kept.
 
+use core::num::NonZeroUsize;
 use core::ptr::NonNull;
 
 use super::meta::Slots;
@@ -34,15 +35,21 @@ pub(crate) struct Bin {
 
 /// Counts heavy fences, so that a thief can tell whether one has run since a bin was closed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Epoch(pub usize);
+pub(crate) struct Epoch(NonZeroUsize);
+
+impl Epoch {
+    pub(super) fn after(fences: usize) -> Self {
+        Self(NonZeroUsize::MIN.saturating_add(fences))
+    }
+}
 
 /// The rest of a bin.
 pub(crate) struct Stack {
     pub(super) slots: Slots,
     /// How many blocks the bin may hold; at most the number of slots.
-    pub(super) capacity: u32,
+    pub(super) capacity: u16,
     /// How many blocks at the bottom a thief has taken.
-    stolen: u32,
+    stolen: u16,
     closed: Option<Epoch>,
 }
 
@@ -171,7 +178,7 @@ impl Bin {
             let first = stack.slots.address(stack.stolen as usize) as *const usize;
             // SAFETY: by rules 3 and 4 the owner neither takes nor writes these slots.
             unsafe { first.copy_to_nonoverlapping(loot.as_mut_ptr(), count) };
-            stack.stolen += count as u32;
+            stack.stolen += count as u16;
         }
         count
     }

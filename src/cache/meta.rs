@@ -95,17 +95,19 @@ impl Unused {
     }
 }
 
-/// An array of block addresses in a [`Meta`]'s memory. All zeroes is an empty one.
+/// An array of block addresses in a [`Meta`]'s memory. All zeroes is an empty one. It is packed
+/// because every thread has one for each class.
+#[repr(C, packed(4))]
 pub(crate) struct Slots {
     start: usize,
-    len: usize,
+    len: u32,
 }
 
 impl Slots {
     pub(crate) const EMPTY: Self = Self { start: 0, len: 0 };
 
     pub(crate) fn len(&self) -> usize {
-        self.len
+        self.len as usize
     }
 
     /// The address of slot `index`.
@@ -116,7 +118,7 @@ impl Slots {
     pub(crate) fn as_mut_slice(&mut self) -> &mut [usize] {
         match NonNull::new(self.start as *mut usize) {
             // SAFETY: `reserve` took this record for us alone.
-            Some(start) => unsafe { core::slice::from_raw_parts_mut(start.as_ptr(), self.len) },
+            Some(start) => unsafe { core::slice::from_raw_parts_mut(start.as_ptr(), self.len()) },
             None => &mut [],
         }
     }
@@ -124,13 +126,13 @@ impl Slots {
     /// Makes room for `wanted` slots, keeping the first `kept`. Returns false if there is no memory.
     /// Every call on one array passes the same `meta`.
     pub(crate) fn reserve(&mut self, wanted: usize, kept: usize, meta: &Meta) -> bool {
-        wanted <= self.len || self.replace(wanted, kept, meta)
+        wanted <= self.len() || self.replace(wanted, kept, meta)
     }
 
     /// As [`Self::reserve`], and gives back an array that is several times too large.
     pub(crate) fn fit(&mut self, wanted: usize, kept: usize, meta: &Meta) -> bool {
         let wanted = wanted.max(kept);
-        if self.len > 4 * wanted.max(LINE / size_of::<usize>()) {
+        if self.len() > 4 * wanted.max(LINE / size_of::<usize>()) {
             self.replace(wanted, kept, meta);
         }
         self.reserve(wanted, kept, meta)
@@ -139,11 +141,12 @@ impl Slots {
     fn replace(&mut self, wanted: usize, kept: usize, meta: &Meta) -> bool {
         let len = wanted.next_power_of_two().max(LINE / size_of::<usize>());
         let Some(start) = meta.take(len * size_of::<usize>()) else { return false };
-        let mut old = core::mem::replace(self, Self { start: start.as_ptr() as usize, len });
+        let mut old =
+            core::mem::replace(self, Self { start: start.as_ptr() as usize, len: len as u32 });
         self.as_mut_slice()[..kept].copy_from_slice(&old.as_mut_slice()[..kept]);
         if let Some(record) = NonNull::new(old.start as *mut u8) {
             // SAFETY: an earlier call took this record with this size.
-            unsafe { meta.give(record, old.len * size_of::<usize>()) };
+            unsafe { meta.give(record, old.len() * size_of::<usize>()) };
         }
         true
     }

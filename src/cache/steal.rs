@@ -47,7 +47,7 @@ pub(crate) fn close_all() {
     for cache in roster::all() {
         visit(cache, |ledger| {
             for (bin, stack) in cache.bins.iter().zip(&mut ledger.stacks) {
-                bin.close(stack, || Epoch(FENCES.load(SeqCst)));
+                bin.close(stack, || Epoch::after(FENCES.load(SeqCst)));
             }
         });
     }
@@ -59,7 +59,7 @@ pub(crate) fn steal_closed(
     own: Own,
     mut receive: impl FnMut(HeapId, SizeClass, &[usize]),
 ) -> usize {
-    let fenced = Epoch(FENCES.fetch_add(1, SeqCst));
+    let fenced = Epoch::after(FENCES.fetch_add(1, SeqCst));
     let has_fence = sync::heavy_fence();
     let (mut loot, mut bytes) = ([0; 256], 0);
     for cache in roster::all() {

@@ -131,7 +131,7 @@ impl Cache {
 
 impl Ledger {
     /// Lowers a bin's capacity. The bin may hold more than that until its next slow path.
-    pub(super) fn shrink(&mut self, class: SizeClass, capacity: u32) {
+    pub(super) fn shrink(&mut self, class: SizeClass, capacity: u16) {
         let stack = &mut self.stacks[class.index()];
         self.budget.give_up((stack.capacity - capacity) as usize * class.size());
         stack.capacity = capacity;
@@ -252,7 +252,7 @@ impl Own {
                 unsafe { self.rebalance(ledger, class, heap) };
             }
         } else if stack.slots.fit(capacity, len, heap.meta()) {
-            stack.capacity = capacity as u32;
+            stack.capacity = capacity as u16;
         } else {
             ledger.budget.give_up(extra);
         }
