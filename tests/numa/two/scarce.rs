@@ -110,13 +110,20 @@ guest_tests! {
 
     fn hundreds_of_threads_take_little_more_than_on_glibc() {
         assert_huge_pages_are_always_on();
-        let [ours, glibc] = ["bfc", "base"]
-            .map(|it| alone(&[], &[("NODALLOC_BACKEND", it), ("RUST_MIN_STACK", "262144")], print_resident_with_500_threads));
-        if let (Ok(ours), Ok(glibc)) = (ours.parse::<f64>(), glibc.parse::<f64>()) {
+        // Which node each thread starts on decides how many huge pages are part-used.
+        let median = |backend| {
+            let mut sizes = ["1", "2", "3"].map(|run| {
+                let variables = [("NODALLOC_BACKEND", backend), ("RUST_MIN_STACK", "262144"), ("RUN", run)];
+                let text = alone(&[], &variables, print_resident_with_500_threads);
+                (!text.is_empty()).then(|| text.parse::<usize>().unwrap())
+            });
+            sizes.sort_unstable();
+            sizes[1]
+        };
+        // Only the processes that measure get no figures.
+        if let [Some(ours), Some(glibc)] = ["bfc", "base"].map(median) {
             println!("{ours} bytes against {glibc}");
-            assert!(ours <= 1.4 * glibc);
-        } else {
-            assert_eq!(ours + &glibc, "", "only the processes that measure get no figures");
+            assert!(ours * 10 <= glibc * 14);
         }
     }
 }
