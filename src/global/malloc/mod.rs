@@ -26,7 +26,7 @@ use super::{fast, hardened, resize};
 use crate::cache::{self, SMALL_MAX, SizeClass, Thread};
 use crate::heap::{self, Wish};
 use crate::process::Config;
-pub use crate::sys::c::{FIND_FRAME, REGISTER_FRAME, REGISTER_FRAME_INFO};
+pub use crate::sys::c::{FIND_FRAME, ForkHandler, REGISTER_FRAME, REGISTER_FRAME_INFO};
 use crate::sys::{self, c};
 
 const CALLER: &Caller = &Caller { config: Config::new(), is_system_allocator: true };
@@ -48,7 +48,7 @@ pub extern "C" fn start_heap() {
 
 /// Starts the heap first, so that its fork handlers are the oldest. Those run closest to the fork,
 /// and so other handlers may allocate, or wait for a thread that does.
-pub unsafe fn register_atfork(handlers: [c::ForkHandler; 3], object: *mut u8) -> c_int {
+pub unsafe fn register_atfork(handlers: [ForkHandler; 3], object: *mut u8) -> c_int {
     start_heap();
     // SAFETY: the caller's promise.
     unsafe { c::next_register_atfork(handlers, object) }

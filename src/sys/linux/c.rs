@@ -180,10 +180,10 @@ macro_rules! __hook_into_libc {
         #[unsafe(link_section = ".init_array")]
         static AT_LOAD: extern "C" fn() = $start;
 
-        type Handler = Option<unsafe extern "C" fn()>;
         #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
         $crate::__export! { "C"
-            ["__register_atfork"] (before: Handler, parent: Handler, child: Handler, object: *mut u8)
+            ["__register_atfork"]
+                (before: ForkHandler, parent: ForkHandler, child: ForkHandler, object: *mut u8)
                 -> ::core::ffi::c_int = $register([before, parent, child], object);
             ["_Unwind_Find_FDE"] (address: *mut u8, bases: *mut u8) -> *mut u8 =
                 $unwinder(&FIND_FRAME, [address, bases]);
