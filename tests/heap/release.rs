@@ -146,8 +146,10 @@ fn a_thread_that_never_allocates_is_company_enough_for_a_scavenger() {
             }
         }
         let (block, resident) = (black_box(patterned(64 * MIB)), resident_without_allocating());
-        // SAFETY: the pointers are to a local, or null.
-        let error = unsafe { libc::pthread_create(&mut 0, ptr::null(), sleep, ptr::null_mut()) };
+        // SAFETY: zero is a valid `pthread_t`, and the other pointers may be null.
+        let error = unsafe {
+            libc::pthread_create(&mut std::mem::zeroed(), ptr::null(), sleep, ptr::null_mut())
+        };
         drop(block);
         eventually("the scavenger releases", || error == 0 && resident() < 8 * MIB);
     });
