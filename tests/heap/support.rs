@@ -49,7 +49,7 @@ pub fn isolated_under(
 
 /// The harness's main thread still allocates after it has started a test's. Once it has slept
 /// through a pause of ours it is waiting for the result, and the test has the heap to itself.
-fn await_the_harness() {
+pub fn await_the_harness() {
     let status = format!("/proc/self/task/{}/status", std::process::id());
     let switches_if_asleep = || {
         let is_asleep = fs::read_to_string(&status).unwrap().contains("(sleeping)");

@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use nodalloc::trace::{self, Collector, Event, SlowPath};
 
-use crate::support::{MIB, isolated};
+use crate::support::{MIB, await_the_harness, isolated};
 use crate::{blocks, output_of};
 
 /// It allocates as it records.
@@ -93,6 +93,7 @@ fn the_fast_path_runs_the_same_instructions_while_nobody_listens() {
         black_box(());
     }
     if let Ok(state) = env::var("COLLECTOR") {
+        await_the_harness();
         if state != "none" {
             trace::add_collector(&RECORDER).unwrap();
         }
