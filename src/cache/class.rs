@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn every_layout_gets_the_smallest_class_that_fits_and_aligns() {
         for align in (0..=18).map(|shift| 1 << shift) {
-            for size in (1..=MEDIUM_MAX + 8).step_by(if align > 1 { 23 } else { 1 }) {
+            for size in (1..=MEDIUM_MAX + 8).step_by(if align > 1 { 7 } else { 1 }) {
                 let needed = size.next_multiple_of(align);
                 let class = SizeClass::of(Layout::from_size_align(size, align).unwrap());
                 let cached = needed <= SMALL_MAX || needed <= MEDIUM_MAX && align <= EXTENT_ALIGN;

@@ -22,7 +22,7 @@ fn wants_huge_pages(block: *const u8) -> bool {
 #[ignore = "needs a kernel with transparent huge pages"]
 fn huge_pages_stop_in_a_thinned_heap_which_they_would_fill_again() {
     isolated(&NEVER, || {
-        let mut blocks: Vec<_> = (0..12_000).map(|_| patterned(4096)).collect();
+        let mut blocks: Vec<_> = (0..16_384).map(|_| patterned(4096)).collect();
         assert!(wants_huge_pages(blocks[0].as_ptr()));
         // Every slab keeps a block, so the back end gets nothing back.
         blocks.retain(|block| block.as_ptr().addr().is_multiple_of(64 << 10));

@@ -55,8 +55,8 @@ fn an_error_can_be_formatted_at_the_limit() {
                 let _blocks = fill(size);
                 let error = Vec::<u8>::new().try_reserve(MIB).unwrap_err();
                 let line = |width| format!("{error} {:width$}", "");
-                let lines: Vec<String> = (0..100).map(line).collect();
-                assert!(lines[99].starts_with("memory allocation failed"));
+                let lines: Vec<String> = (0..200).map(line).collect();
+                assert!(lines[199].starts_with("memory allocation failed"));
             }
         });
     }
