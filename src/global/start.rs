@@ -52,29 +52,25 @@ pub(super) fn ensure() -> &'static ProcessState {
 fn start(caller: &Caller) -> &'static ProcessState {
     let is_system_allocator = caller.is_system_allocator || sys::OVERRIDES_MALLOC;
     fork::register();
-    let starting = fork::STARTING.lock();
-    let state = process::start(caller.config, is_system_allocator);
-    let mut is_first = false;
-    STATE.get_or_init(|| {
-        let (config, machine) = (state.config(), state.topology());
-        PROCESS.set_limit(config.limit.map(topology::resolve));
-        let node_limit = config.node_limit.map(topology::resolve);
-        for node in machine.nodes().iter() {
-            Account::of(node).set_limit(node_limit);
-            cache::budget_for_cpus(machine.cpu_count(node));
-        }
-        reclaim::store_soft_limit(config.soft_limit.map(topology::resolve));
-        config.release_after.inspect(|&period| reclaim::set_period(period));
-        cache::prepare_threads(reclaim::wake_scavenger);
-        sys::prepare_heavy_fence();
-        IS_ALL_OURS.store(!state.any_base(), Relaxed);
-        hardened::start(state);
-        is_first = true;
-        state
-    });
-    if is_first {
-        watched::start(state.config());
+    let _starting = fork::STARTING.lock();
+    if let Some(state) = started() {
+        return state;
     }
-    drop(starting);
+    let state = process::start(caller.config, is_system_allocator);
+    let (config, machine) = (state.config(), state.topology());
+    PROCESS.set_limit(config.limit.map(topology::resolve));
+    let node_limit = config.node_limit.map(topology::resolve);
+    for node in machine.nodes().iter() {
+        Account::of(node).set_limit(node_limit);
+        cache::budget_for_cpus(machine.cpu_count(node));
+    }
+    reclaim::store_soft_limit(config.soft_limit.map(topology::resolve));
+    config.release_after.inspect(|&period| reclaim::set_period(period));
+    cache::prepare_threads(reclaim::wake_scavenger);
+    sys::prepare_heavy_fence();
+    IS_ALL_OURS.store(!state.any_base(), Relaxed);
+    hardened::start(state);
+    STATE.get_or_init(|| state);
+    watched::start(config);
     state
 }
