@@ -169,7 +169,7 @@ pub(super) unsafe fn free(block: *mut u8, layout: Layout) {
                 }
             }
         });
-        // glibc frees under a lock that starting a thread takes, and so may whoever we interrupted.
+        // glibc calls C's `free` under a lock that starting a thread takes.
         let is_rust = || start::started().is_some_and(|state| !state.is_system_allocator);
         reclaim::after_free(size, || thread.is_some() && is_rust());
     });

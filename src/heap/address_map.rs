@@ -114,7 +114,8 @@ pub(crate) fn class_in(cache: Own, address: usize) -> Option<SizeClass> {
 /// Tells a real cache where the entries near `address` are.
 #[inline]
 pub(crate) fn teach_leaf(cache: Own, address: usize) {
-    if let Some((leaf, _)) = locate(address) {
+    let is_known = address >> LEAF_SHIFT == cache.leaf.number.load(Relaxed);
+    if !is_known && let Some((leaf, _)) = locate(address) {
         cache.leaf.number.store(address >> LEAF_SHIFT, Relaxed);
         cache.leaf.address.store(ptr::from_ref(leaf) as usize, Relaxed);
     }
