@@ -1,76 +1,57 @@
 #![doc = include_str!("../README.md")]
 #![cfg_attr(nodalloc_loom, allow(dead_code, unused_imports, reason = "the model replaces parts"))]
 
+// The layers, lowest first. Each imports only from those before it, as `tests/layers.rs` checks.
 mod sys;
-mod units;
 
-pub mod debug;
-
-mod config;
-
-mod stats;
+mod base;
 
 mod topology;
 
-pub mod rounder;
-pub mod source;
+mod thread_cache;
 
-mod backend;
-mod error;
-mod hooks;
-mod inventory;
-mod supplier;
-mod table;
-
-pub mod bfc;
-pub mod pool;
-pub mod tracking;
-
-mod arena;
-
-mod cache;
-
-mod registry;
+mod toolkit;
 
 mod process;
 
 mod heap;
 
-pub mod profile;
-pub mod trace;
+mod observe;
 
 pub mod reclaim;
-pub mod report;
 
-mod global;
+mod runtime;
 
-#[cfg(nodalloc_loom)]
-pub mod model;
+mod frontend;
 
-pub use arena::{Arena, Lease, Shared, Within};
-pub use backend::{Backend, Block, Span, SpanState};
-pub use bfc::Bfc;
-pub use config::{HugePages, Limit, NumaMode, ParseError, ProfileMode};
-pub use error::{AllocError, Cause, Misuse};
-pub use global::{NumaAlloc, Placed, Placement, PlacementError};
-pub use global::{memory_map, reset_peaks, set_limit, set_soft_limit, stats, trim};
-pub use inventory::{Bin, Inventory, Piece};
-pub use pool::Pool;
+pub use base::debug;
+pub use base::settings::{HugePages, Limit, NumaMode, ParseError, ProfileMode};
+pub use base::stats::api::*;
+pub use base::units::{Bytes, NodeId, NodeSet};
+pub use frontend::control::{set_limit, set_soft_limit, trim};
+pub use frontend::numa_alloc::NumaAlloc;
+#[allow(unused_imports)]
+pub use frontend::per_node::*;
+pub use frontend::placed::Placed;
+pub use frontend::placement::{Placement, PlacementError};
+pub use heap::{memory_map, reset_peaks, stats};
+pub use observe::profile::{Scope, scope};
+pub use observe::{profile, report, trace};
+pub use process::registry::{
+    Answer, Context, Factory, OwnedBackend, Registry, RegistryError, Visitors,
+};
 pub use process::{Config, LookupError, NodeAllocator, ProcessState};
-pub use profile::{Scope, scope};
 pub use reclaim::pressure;
-pub use registry::{Answer, Context, Factory, OwnedBackend, Registry, RegistryError, Visitors};
-pub use rounder::Rounder;
-pub use source::Source;
-pub use stats::{HeapStats, NodeStats, Stats};
+#[cfg(nodalloc_loom)]
+pub use runtime::model;
 pub use sys::ForkPhase;
 #[cfg(feature = "count-locks")]
 pub use sys::lock_acquisitions;
+pub use toolkit::api::*;
 #[cfg(feature = "hwloc")]
 pub use topology::hwloc;
 pub use topology::{NodeError, NodeProblem, Residence, Topology, nodes_of};
-pub use tracking::Tracking;
-pub use units::{Bytes, NodeId, NodeSet};
+pub use {allocator_api2, allocator_api2_02};
 
 /// What the macros expand to.
 #[doc(hidden)]
@@ -78,7 +59,11 @@ pub mod __private {
     pub use linkme;
 
     #[cfg(any(feature = "preload", feature = "override-malloc"))]
-    #[cfg(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable)))]
-    pub use crate::global::malloc;
-    pub use crate::registry::{LINKED_FACTORIES, LINKED_VISITORS};
+    #[cfg(all(
+        target_os = "linux",
+        target_pointer_width = "64",
+        not(any(nodalloc_portable, miri))
+    ))]
+    pub use crate::frontend::malloc;
+    pub use crate::process::registry::{LINKED_FACTORIES, LINKED_VISITORS};
 }

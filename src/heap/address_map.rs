@@ -11,9 +11,9 @@ use core::sync::atomic::Ordering::*;
 use allocator_api2::alloc::Allocator;
 
 use super::slab::{Shape, Slab};
-use crate::cache::{EXTENT_ALIGN, HeapId, Own, SMALL_MAX, SizeClass};
 use crate::sys::Pages;
 use crate::sys::sync::{AtomicPtr, AtomicU32, AtomicUsize};
+use crate::thread_cache::{EXTENT_ALIGN, HeapId, OwnedCache, SMALL_MAX, SizeClass};
 
 const GRANULE_SHIFT: u32 = SMALL_MAX.ilog2();
 const LEAF_SHIFT: u32 = ADDRESS_BITS * 2 / 3;
@@ -98,7 +98,7 @@ pub(crate) fn find(address: usize) -> Option<Entry> {
 
 /// The class of one of our blocks, if it has one and is of the heap of `cache`.
 #[inline(always)]
-pub(crate) fn class_in(cache: Own, address: usize) -> Option<SizeClass> {
+pub(crate) fn class_in(cache: OwnedCache, address: usize) -> Option<SizeClass> {
     // A predicted branch takes the root's load out of the chain from one free to the next allocation.
     let (leaf, at) = if address >> LEAF_SHIFT == cache.leaf.number.load(Relaxed) {
         // SAFETY: `teach_leaf` wrote the two words together, and leaves are never freed.
@@ -113,7 +113,7 @@ pub(crate) fn class_in(cache: Own, address: usize) -> Option<SizeClass> {
 
 /// Tells a real cache where the entries near `address` are.
 #[inline]
-pub(crate) fn teach_leaf(cache: Own, address: usize) {
+pub(crate) fn teach_leaf(cache: OwnedCache, address: usize) {
     let is_known = address >> LEAF_SHIFT == cache.leaf.number.load(Relaxed);
     if !is_known && let Some((leaf, _)) = locate(address) {
         cache.leaf.number.store(address >> LEAF_SHIFT, Relaxed);

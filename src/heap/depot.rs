@@ -11,11 +11,11 @@ use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use allocator_api2::alloc::Allocator;
 
 use super::address_map;
-use super::shelf::{Emptied, Shelf};
+use super::shelf::{CentralFreeList, Emptied};
 use super::slab::{Shape, Slab};
 use super::store::Store;
-use crate::cache::{Meta, SizeClass};
 use crate::sys::{self, ForkPhase, Lock, Pages};
+use crate::thread_cache::{MetadataArena, SizeClass};
 
 const MOST_GROUPS: usize = u32::BITS as usize;
 const SORTED_AT_ONCE: usize = 128;
@@ -32,11 +32,11 @@ struct Offers {
     spare_slabs: AtomicU32,
 }
 
-pub(crate) struct Depot {
+pub(crate) struct CentralCache {
     pub(crate) store: Store,
-    pub(crate) meta: Meta,
+    pub(crate) meta: MetadataArena,
     /// Those of group 0 first.
-    shelves: &'static [Padded<Lock<Shelf>>],
+    shelves: &'static [Padded<Lock<CentralFreeList>>],
     /// A power of two.
     groups: usize,
     /// Not inline, since a heap is built on whatever stack its first caller has.
@@ -55,18 +55,19 @@ pub(crate) struct Census {
     pub(crate) blocks_returned: u64,
 }
 
-impl Depot {
+impl CentralCache {
     pub(super) fn new(store: Store, cpus: usize) -> Option<Self> {
         let groups = cpus.next_power_of_two().min(MOST_GROUPS);
         let count = groups * SizeClass::SMALL_COUNT;
-        let memory =
-            Pages.allocate_zeroed(Layout::array::<Padded<Lock<Shelf>>>(count).ok()?).ok()?;
+        let memory = Pages
+            .allocate_zeroed(Layout::array::<Padded<Lock<CentralFreeList>>>(count).ok()?)
+            .ok()?;
         // SAFETY: zeroes are an open lock around an empty shelf, and the memory is never freed.
         let shelves = unsafe { core::slice::from_raw_parts(memory.cast().as_ptr(), count) };
         let layout = Layout::new::<[Padded<Offers>; SizeClass::SMALL_COUNT]>();
         // SAFETY: zeroes offer nothing, and the memory is never freed.
         let offers = unsafe { Pages.allocate_zeroed(layout).ok()?.cast().as_ref() };
-        Some(Self { store, meta: Meta::new(), shelves, groups, offers })
+        Some(Self { store, meta: MetadataArena::new(), shelves, groups, offers })
     }
 
     #[inline]
@@ -80,10 +81,10 @@ impl Depot {
         &self,
         class: SizeClass,
         group: usize,
-        work: impl FnOnce(&mut Shelf) -> R,
+        work: impl FnOnce(&mut CentralFreeList) -> R,
     ) -> R {
         let mut shelf = self.shelves[group * SizeClass::SMALL_COUNT + class.index()].0.lock();
-        let state = |shelf: &Shelf| [shelf.stashed() > 0, shelf.counts.listed > 1];
+        let state = |shelf: &CentralFreeList| [shelf.stashed() > 0, shelf.counts.listed > 1];
         let before = state(&shelf);
         let result = work(&mut shelf);
         let Offers { stashed, spare_slabs } = &self.offers[class.index()].0;
@@ -108,7 +109,7 @@ impl Depot {
             let groups = offer.load(Relaxed).rotate_right(own as u32);
             (groups != 0).then(|| (own + groups.trailing_zeros() as usize) % MOST_GROUPS)
         };
-        let (accounts, bytes) = (self.store.accounts, blocks.len() * class.size());
+        let (quotas, bytes) = (self.store.quotas, blocks.len() * class.size());
         let mut take_from = |group, new_slab: Option<Slab>| {
             self.with_shelf(class, group, |shelf| {
                 let released = shelf.counts.released_bytes;
@@ -117,12 +118,12 @@ impl Depot {
                     new_slab.inspect(|&slab| shelf.add(slab, shape));
                     match shelf.stashed() > 0 && new_slab.is_none() {
                         true => shelf.unstash(blocks),
-                        false => shelf.take(shape, blocks, || accounts.have_room_for(bytes)),
+                        false => shelf.take(shape, blocks, || quotas.have_room_for(bytes)),
                     }
                 };
                 shelf.counts.taken += count as u64;
                 if shelf.counts.released_bytes < released {
-                    accounts.owe(released - shelf.counts.released_bytes);
+                    quotas.force_charge(released - shelf.counts.released_bytes);
                 }
                 (count > 0).then_some(count)
             })
@@ -153,7 +154,7 @@ impl Depot {
     /// The caller gives up `blocks`, which are of this heap and of this small class.
     pub(crate) unsafe fn put(&self, class: SizeClass, blocks: &[usize]) {
         let room = (STASH_BYTES / class.size()).min(STASH_BLOCKS);
-        let stash = |shelf: &mut Shelf| {
+        let stash = |shelf: &mut CentralFreeList| {
             shelf.counts.returned += blocks.len() as u64;
             shelf.stash(blocks, room, &self.meta)
         };
@@ -218,7 +219,9 @@ impl Depot {
             if self.offers[class.index()].0.stashed.load(Relaxed) >> group & 1 == 0 {
                 continue;
             }
-            let due = |shelf: &mut Shelf| shelf.mark().max(if all { shelf.stashed() } else { 0 });
+            let due = |shelf: &mut CentralFreeList| {
+                shelf.mark().max(if all { shelf.stashed() } else { 0 })
+            };
             let mut left = self.with_shelf(class, group, due);
             while left > 0 {
                 let wanted = left.min(batch.len());
@@ -244,7 +247,7 @@ impl Depot {
         for (class, group) in self.each_shelf() {
             let shape = Shape::of(class);
             // SAFETY: the shape is the class's.
-            let begin = |shelf: &mut Shelf| unsafe { shelf.begin_sweep(shape, page) };
+            let begin = |shelf: &mut CentralFreeList| unsafe { shelf.begin_sweep(shape, page) };
             while let Some(mut sweep) = self.with_shelf(class, group, begin) {
                 while let Some(bytes) = sweep.pages.next() {
                     let start = NonNull::new((sweep.slab.start() + bytes.start) as *mut u8);
@@ -253,7 +256,7 @@ impl Depot {
                     if start.is_some_and(discard) {
                         let new =
                             self.with_shelf(class, group, |it| it.note_released(&sweep, bytes));
-                        self.store.accounts.refund(new);
+                        self.store.quotas.refund(new);
                         released += new;
                     }
                 }

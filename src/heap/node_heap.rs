@@ -4,14 +4,14 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::depot::Depot;
-use super::store::{Extent, Store, Wish};
+use super::depot::CentralCache;
+use super::store::{AllocHint, Extent, Store};
 use super::system;
-use crate::backend::Block;
-use crate::cache::{HeapId, Meta, SizeClass, Upstream};
-use crate::debug::Name;
+use crate::base::debug::Name;
+use crate::base::units::NodeId;
 use crate::sys::{self, MemoryPolicy};
-use crate::units::NodeId;
+use crate::thread_cache::{HeapId, MetadataArena, SizeClass, Upstream};
+use crate::toolkit::backend::Block;
 
 /// Before clearing this much, the kernel is asked whether it is resident at all. For less, the
 /// faults that follow a wrong guess cost more than the memory is worth.
@@ -53,7 +53,7 @@ pub(crate) struct Heap {
     pub(crate) is_placeable: AtomicBool,
     /// Blocks that threads of other nodes have freed without a cache.
     pub(crate) remote_frees: AtomicU64,
-    pub(crate) depot: Depot,
+    pub(crate) depot: CentralCache,
 }
 
 impl Heap {
@@ -79,21 +79,21 @@ impl Heap {
         self.key.role == Role::General || self.is_cached() && class.is_small()
     }
 
-    /// A block, without a cache. Whatever the wish, [`Block::fresh`] says what is zero.
-    pub(crate) fn allocate(&self, layout: Layout, wish: Wish) -> Option<Block> {
+    /// A block, without a cache. Whatever the hint, [`Block::fresh`] says what is zero.
+    pub(crate) fn allocate(&self, layout: Layout, hint: AllocHint) -> Option<Block> {
         if self.key.role == Role::System {
             self.store().extents.fetch_add(1, Relaxed);
-            return system::allocate(self.store().accounts, layout, wish == Wish::Zeroed);
+            return system::allocate(self.store().quotas, layout, hint == AllocHint::Zeroed);
         }
         if let Some(class) = SizeClass::small(layout) {
             let mut block = [0];
             self.depot.take(class, &mut block);
             return Some(Block { start: NonNull::new(block[0] as *mut u8)?, fresh: 0..0 });
         }
-        let block = self.store().allocate(Extent::new(layout, wish)?)?;
+        let block = self.store().allocate(Extent::new(layout, hint)?)?;
         let used_before = layout.size().saturating_sub(block.fresh.len());
         let is_first_touch = self.key.role == Role::FirstTouch && used_before > 0;
-        if is_first_touch || wish == Wish::Zeroed && used_before >= WORTH_A_LOOK {
+        if is_first_touch || hint == AllocHint::Zeroed && used_before >= WORTH_A_LOOK {
             return Some(self.without_old_pages(block, layout.size(), is_first_touch));
         }
         Some(block)
@@ -143,7 +143,7 @@ impl Heap {
 }
 
 impl Upstream for Heap {
-    fn meta(&self) -> &Meta {
+    fn meta(&self) -> &MetadataArena {
         &self.depot.meta
     }
 

@@ -7,12 +7,12 @@
 use core::alloc::Layout;
 use core::sync::atomic::Ordering::*;
 
-use super::store::Wish;
+use super::store::AllocHint;
 use super::table;
-use crate::backend::Block;
 use crate::sys::sync::AtomicUsize;
+use crate::toolkit::backend::Block;
 
-/// Several times what the profiler takes at once, which is most when it closes old accounts.
+/// Several times what the profiler takes at once, which is most when it closes old quotas.
 const RESERVE: Layout = Layout::new::<[u8; 3 << 19]>();
 
 /// The address of a block of the internal heap, or 0.
@@ -31,7 +31,7 @@ pub(crate) fn size() -> usize {
 
 #[cold]
 fn take() -> Option<()> {
-    let block = table::internal()?.allocate(RESERVE, Wish::None)?;
+    let block = table::internal()?.allocate(RESERVE, AllocHint::None)?;
     exchange(block.start.as_ptr() as usize);
     Some(())
 }
@@ -45,10 +45,10 @@ fn exchange(block: usize) -> Option<()> {
 }
 
 /// A block of the internal heap, out of the reserve if there is no other memory.
-pub(crate) fn allocate(layout: Layout, wish: Wish) -> Option<Block> {
+pub(crate) fn allocate(layout: Layout, hint: AllocHint) -> Option<Block> {
     let heap = table::internal()?;
-    heap.allocate(layout, wish).or_else(|| {
+    heap.allocate(layout, hint).or_else(|| {
         exchange(0);
-        heap.allocate(layout, wish)
+        heap.allocate(layout, hint)
     })
 }

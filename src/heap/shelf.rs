@@ -1,10 +1,10 @@
 //! The free blocks of one class that one group of CPUs shares: a stash of whole batches, and
-//! slabs. A shelf lives behind a lock, so `&mut Shelf` is the right to change its slabs.
+//! slabs. A shelf lives behind a lock, so `&mut CentralFreeList` is the right to change its slabs.
 
 use core::ops::Range;
 
 use super::slab::{Pieces, Place, Shape, Slab, State};
-use crate::cache::{Meta, Slots};
+use crate::thread_cache::{MetadataArena, Slots};
 
 /// Slabs, newest first.
 struct List {
@@ -13,7 +13,7 @@ struct List {
 }
 
 /// All zeroes is an empty shelf.
-pub(super) struct Shelf {
+pub(super) struct CentralFreeList {
     /// Blocks on their way between threads. They skip the bitmaps.
     stash: Slots,
     stashed: usize,
@@ -51,7 +51,7 @@ impl Iterator for Emptied {
     }
 }
 
-impl Shelf {
+impl CentralFreeList {
     /// Every slab that these methods are given is this shelf's, and every shape that of its class.
     #[inline(always)]
     fn state(&mut self, slab: Slab) -> &mut State {
@@ -73,7 +73,7 @@ impl Shelf {
     }
 
     /// Returns false if the stash would pass `room` blocks.
-    pub(super) fn stash(&mut self, blocks: &[usize], room: usize, meta: &Meta) -> bool {
+    pub(super) fn stash(&mut self, blocks: &[usize], room: usize, meta: &MetadataArena) -> bool {
         let stashed = self.stashed + blocks.len();
         let fits = stashed <= room && self.stash.reserve(stashed, self.stashed, meta);
         if fits {

@@ -9,7 +9,7 @@ use core::ops::Range;
 use core::ptr::NonNull;
 
 use super::address_map;
-use crate::cache::{Meta, SMALL_MAX, SizeClass};
+use crate::thread_cache::{MetadataArena, SMALL_MAX, SizeClass};
 
 const SMALLEST_SLAB: usize = 64 << 10;
 const FEWEST_BLOCKS: usize = 4;
@@ -123,7 +123,12 @@ unsafe impl Send for Slab {}
 
 impl Slab {
     /// A record for a slab at `start` with every block free.
-    pub(super) fn new(start: usize, shape: &Shape, group: usize, meta: &Meta) -> Option<Self> {
+    pub(super) fn new(
+        start: usize,
+        shape: &Shape,
+        group: usize,
+        meta: &MetadataArena,
+    ) -> Option<Self> {
         let slab = Self(meta.take(shape.record_size())?.cast());
         let (newer, older, place, free) = (None, None, Place::Full, shape.blocks);
         let state = State { newer, older, place, touched: 0, free, released: 0 };
@@ -139,7 +144,7 @@ impl Slab {
 
     /// # Safety
     /// `new` made the record with this shape and `meta`, and nothing refers to it any more.
-    pub(super) unsafe fn destroy(self, shape: &Shape, meta: &Meta) {
+    pub(super) unsafe fn destroy(self, shape: &Shape, meta: &MetadataArena) {
         // SAFETY: the caller's promise.
         unsafe { meta.give(self.0.cast(), shape.record_size()) }
     }

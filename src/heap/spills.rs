@@ -4,11 +4,11 @@
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::address_map;
-use crate::cache::HeapId;
-use crate::debug::{self, Event};
+use crate::base::debug::{self, Event};
+use crate::base::units::NodeId;
 use crate::sys::{self, MemoryPolicy};
+use crate::thread_cache::HeapId;
 use crate::topology::Topology;
-use crate::units::NodeId;
 
 /// One system call for so many fresh bytes is lost among their page faults.
 const ASK_EVERY: usize = 2 << 20;

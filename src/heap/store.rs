@@ -5,15 +5,15 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::account::{Accounts, OVERDRAFT};
 use super::spills::Spills;
 use super::{address_map, windows};
-use crate::backend::{Backend, Block, Span, SpanState};
-use crate::cache::{EXTENT_ALIGN, HeapId, SMALL_MAX, SizeClass};
+use crate::base::quota::{Overdraft, Quotas};
+use crate::thread_cache::{EXTENT_ALIGN, HeapId, SMALL_MAX, SizeClass};
+use crate::toolkit::backend::{Backend, Block, Span, SpanState};
 
 /// What a caller would like of a block, beyond its layout.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Wish {
+pub(crate) enum AllocHint {
     None,
     /// That it is known to be zero.
     Zeroed,
@@ -21,7 +21,7 @@ pub(crate) enum Wish {
     Growing,
 }
 
-impl Wish {
+impl AllocHint {
     #[inline(always)]
     pub(crate) fn zeroed_if(zeroed: bool) -> Self {
         if zeroed { Self::Zeroed } else { Self::None }
@@ -33,18 +33,18 @@ impl Wish {
 pub(crate) struct Extent {
     layout: Layout,
     class: Option<SizeClass>,
-    wish: Wish,
+    hint: AllocHint,
 }
 
 impl Extent {
     /// `None` if the size overflows.
     #[inline]
-    pub(crate) fn new(layout: Layout, wish: Wish) -> Option<Self> {
-        let class = SizeClass::of(layout).filter(|_| wish != Wish::Growing);
+    pub(crate) fn new(layout: Layout, hint: AllocHint) -> Option<Self> {
+        let class = SizeClass::of(layout).filter(|_| hint != AllocHint::Growing);
         let size = class.map_or(layout.size(), SizeClass::size).max(SMALL_MAX + 1);
         let size = size.checked_next_multiple_of(EXTENT_ALIGN)?;
         let layout = Layout::from_size_align(size, layout.align().max(EXTENT_ALIGN)).ok()?;
-        Some(Self { layout, class, wish })
+        Some(Self { layout, class, hint })
     }
 }
 
@@ -61,7 +61,7 @@ pub(crate) struct Growth {
 pub(crate) struct Store {
     pub(crate) id: HeapId,
     pub(crate) backend: &'static dyn Backend,
-    pub(crate) accounts: Accounts,
+    pub(crate) quotas: Quotas<'static>,
     pub(crate) growth: Growth,
     pub(crate) spills: Spills,
     /// Extents handed out, ever.
@@ -75,15 +75,15 @@ impl Store {
     pub(super) fn new(
         id: HeapId,
         backend: &'static dyn Backend,
-        accounts: Accounts,
+        quotas: Quotas<'static>,
         spills: Spills,
     ) -> Self {
         let (growth, extents, extents_freed, idle) = Default::default();
-        Self { id, backend, accounts, growth, spills, extents, extents_freed, idle }
+        Self { id, backend, quotas, growth, spills, extents, extents_freed, idle }
     }
 
     pub(super) fn supply_slab(&self, layout: Layout) -> Option<Block> {
-        self.supply(layout, layout.size(), OVERDRAFT, || self.backend.supply(layout))
+        self.supply(layout, layout.size(), Overdraft::Allowed, || self.backend.supply(layout))
     }
 
     /// A block from `ask` whose first `mapped` bytes are ready to be put on the map.
@@ -92,10 +92,10 @@ impl Store {
         &self,
         layout: Layout,
         mapped: usize,
-        overdraft: usize,
+        overdraft: Overdraft,
         ask: impl FnOnce() -> Option<Block>,
     ) -> Option<Block> {
-        self.accounts.spend(layout.size(), overdraft, || {
+        self.quotas.charge(layout.size(), overdraft, || {
             let block = ask()?;
             let start = block.start.as_ptr() as usize;
             for address in [start, start + mapped - 1] {
@@ -122,7 +122,7 @@ impl Store {
 
     /// # Safety
     /// `supply` returned `start` for this layout and `mapped`, and the block is not used again.
-    /// `refunded` of its bytes are off the accounts already.
+    /// `refunded` of its bytes are off the quotas already.
     pub(super) unsafe fn take_back(
         &self,
         start: usize,
@@ -133,13 +133,13 @@ impl Store {
         address_map::erase(start, mapped);
         // SAFETY: the caller's promise; a supplied block is not null.
         unsafe { self.backend.take_back(NonNull::new_unchecked(start as *mut u8), layout) };
-        self.accounts.refund(layout.size() - refunded);
+        self.quotas.refund(layout.size() - refunded);
     }
 
     pub(crate) fn allocate(&self, extent: Extent) -> Option<Block> {
-        let block = self.supply(extent.layout, 1, 0, || match extent.wish {
-            Wish::Growing => self.backend.supply_growing(extent.layout),
-            Wish::None | Wish::Zeroed => self.backend.supply(extent.layout),
+        let block = self.supply(extent.layout, 1, Overdraft::Refused, || match extent.hint {
+            AllocHint::Growing => self.backend.supply_growing(extent.layout),
+            AllocHint::None | AllocHint::Zeroed => self.backend.supply(extent.layout),
         })?;
         let start = block.start.as_ptr() as usize;
         address_map::record_extent(start, extent.layout, self.id, extent.class);
@@ -170,7 +170,9 @@ impl Store {
             // SAFETY: the caller's promise.
             false => unsafe { self.backend.resize(start, old, size) },
         };
-        let Some(fresh) = self.accounts.resize((old.size(), size), 0, resize) else { return false };
+        let Some(fresh) = self.quotas.resize((old.size(), size), Overdraft::Refused, resize) else {
+            return false;
+        };
         let start = start.as_ptr() as usize;
         address_map::record_extent(start, layout, self.id, new.class);
         self.note_growth(start + size, fresh);
@@ -202,7 +204,7 @@ mod tests {
     #[test]
     fn an_extent_is_on_the_map_only_at_its_start_and_while_it_lives() {
         let store = table::internal().unwrap().store();
-        let extent = Extent::new(Layout::new::<[u8; 1 << 20]>(), Wish::None).unwrap();
+        let extent = Extent::new(Layout::new::<[u8; 1 << 20]>(), AllocHint::None).unwrap();
         let start = store.allocate(extent).unwrap().start.addr().get();
         let granule = (start - start % SMALL_MAX..).step_by(16).take(SMALL_MAX / 16);
         let on_the_map =

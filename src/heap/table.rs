@@ -5,24 +5,24 @@ use core::sync::atomic::Ordering::*;
 
 use allocator_api2::boxed::Box;
 
-use super::account::{Account, Accounts, PROCESS};
-use super::depot::Depot;
+use super::depot::CentralCache;
 use super::node_heap::{Heap, Key, Role};
 use super::spills::Spills;
 use super::store::Store;
 use super::system::NoBackend;
 use super::windows;
-use crate::backend::Backend;
-use crate::bfc::Bfc;
-use crate::cache::HeapId;
-use crate::config::HugePages;
-use crate::debug::Name;
+use crate::base::debug::Name;
+use crate::base::quota::Quotas;
+use crate::base::settings::HugePages;
+use crate::base::units::NodeId;
 use crate::process::{self, ProcessState};
-use crate::source::Mapped;
 use crate::sys::sync::{AtomicPtr, AtomicUsize};
 use crate::sys::{ForkPhase, Lock, MemoryPolicy, Pages};
+use crate::thread_cache::HeapId;
+use crate::toolkit::backend::Backend;
+use crate::toolkit::bfc::Bfc;
+use crate::toolkit::source::Mapped;
 use crate::topology::Topology;
-use crate::units::NodeId;
 
 /// A node has at most five heaps, or ten while sampling; each set to interleave over has one.
 pub(crate) const MOST_HEAPS: usize = 8191;
@@ -97,15 +97,14 @@ fn add(
     factory: Name,
     backend: impl FnOnce() -> &'static dyn Backend,
 ) -> Option<&'static Heap> {
-    static UNLIMITED: [Account; 3] = [const { Account::new() }; _];
     let node = match (key.role, key.policy) {
         (Role::Sampled(of), _) => get(of)?.node,
         (Role::Internal | Role::FirstTouch, _) | (_, MemoryPolicy::Interleave(_)) => None,
         _ => Some(key.node),
     };
-    let accounts = match key.role {
-        Role::Internal => Accounts { node: &UNLIMITED[0], process: &UNLIMITED[1] },
-        _ => Accounts { node: node.map_or(&UNLIMITED[2], Account::of), process: &PROCESS },
+    let quotas = match key.role {
+        Role::Internal => Quotas::unlimited(),
+        _ => Quotas::of(node),
     };
     let cpus = match key.role {
         Role::General | Role::FirstTouch => Topology::current().cpu_count(key.node),
@@ -117,8 +116,8 @@ fn add(
     }
     let id = COUNT.load(Relaxed) + 1;
     let link = HEAPS.get(id)?;
-    let depot = Depot::new(
-        Store::new(HeapId(id as u16), backend(), accounts, Spills::new(&key.policy)),
+    let depot = CentralCache::new(
+        Store::new(HeapId(id as u16), backend(), quotas, Spills::new(&key.policy)),
         cpus,
     )?;
     let (is_placeable, remote_frees) = Default::default();

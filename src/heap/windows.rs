@@ -7,9 +7,9 @@
 use core::sync::atomic::Ordering::*;
 
 use super::address_map::ADDRESS_BITS;
-use crate::cache::{self, HeapId, Own};
 use crate::sys::sync::AtomicU16;
 use crate::sys::{ForkPhase, Lock, WINDOW_SHIFT};
+use crate::thread_cache::{self, HeapId, OwnedCache};
 
 const EMPTY: u16 = 0;
 const SHARED: u16 = HeapId::NONE.0;
@@ -32,7 +32,7 @@ fn change_owner(window: usize, heap: HeapId) {
     let _changing = CHANGING.lock();
     let is_alone = [EMPTY, heap.0].contains(&OWNERS[window].load(Relaxed));
     if !is_alone {
-        for cache in cache::all().filter(|cache| cache.window() == Some(window)) {
+        for cache in thread_cache::all().filter(|cache| cache.window() == Some(window)) {
             // SAFETY: no window promises nothing.
             unsafe { cache.set_window(None) };
         }
@@ -45,7 +45,7 @@ fn change_owner(window: usize, heap: HeapId) {
 /// # Safety
 /// No heap hands out blocks of the system allocator, which are not recorded here.
 #[inline]
-pub(crate) unsafe fn teach_window(cache: Own, address: usize) {
+pub(crate) unsafe fn teach_window(cache: OwnedCache, address: usize) {
     let window = address >> WINDOW_SHIFT;
     let is_alone = || OWNERS.get(window).is_some_and(|owner| owner.load(Relaxed) == cache.heap.0);
     if cache.window().is_none() && is_alone() {

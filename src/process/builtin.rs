@@ -1,12 +1,12 @@
 //! The three factories that every process has. Together they give TensorFlow's decision table.
 
-use crate::bfc::Bfc;
-use crate::pool::Pool;
-use crate::registry::{
+use crate::process::registry::{
     Answer, Context, Factory, LINKED_FACTORIES, LINKED_VISITORS, OwnedBackend, Registry,
     RegistryError,
 };
 use crate::sys;
+use crate::toolkit::bfc::Bfc;
+use crate::toolkit::pool::Pool;
 
 const NO_PAGES: Answer = Answer::Decline("this platform uses the system allocator");
 const NAMED: Answer = Answer::Accept("the settings name it");

@@ -2,11 +2,11 @@
 
 use core::fmt;
 
-use crate::config::{BackendChoice, same_word};
-use crate::debug::{self, Event, Name};
-use crate::registry::{Answer, Context, Factory};
+use crate::base::debug::{self, Event, Name};
+use crate::base::settings::{BackendChoice, same_word};
+use crate::base::units::{NodeId, NodeSet};
+use crate::process::registry::{Answer, Context, Factory};
 use crate::sys;
-use crate::units::{NodeId, NodeSet};
 
 /// The factory that a node got.
 #[derive(Clone, Copy)]

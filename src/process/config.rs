@@ -5,10 +5,10 @@ use core::time::Duration;
 use std::ffi::OsStr;
 use std::path::Path;
 
-use crate::config::{BackendChoice, HugePages, Limit, NumaMode, ProfileMode};
-use crate::debug::Level;
-use crate::registry::Factory;
-use crate::source::Visitor;
+use crate::base::debug::Level;
+use crate::base::settings::{BackendChoice, HugePages, Limit, NumaMode, ProfileMode};
+use crate::process::registry::Factory;
+use crate::toolkit::source::Visitor;
 
 /// The settings of a process. Each has a `NODALLOC_` variable as its twin, and the variable wins.
 ///

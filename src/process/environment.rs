@@ -5,8 +5,8 @@ use core::fmt;
 use allocator_api2::vec::Vec;
 
 use super::config::{Config, ReportPath};
-use crate::config::{self, BackendChoice, Limit, ParseError, duration, optional, switch};
-use crate::debug::Name;
+use crate::base::debug::Name;
+use crate::base::settings::{self, BackendChoice, Limit, ParseError, duration, optional, switch};
 use crate::sys::{self, Pages};
 
 const PREFIX: &str = "NODALLOC_";
@@ -14,7 +14,7 @@ const PREFIX: &str = "NODALLOC_";
 type Setter = fn(&mut Config, &[u8]) -> Result<(), ParseError>;
 
 const VARIABLES: [(&str, Setter); 13] = [
-    ("LOG", |c, value| config::log_level(text(value)).map(|level| c.log = level)),
+    ("LOG", |c, value| settings::log_level(text(value)).map(|level| c.log = level)),
     ("BACKEND", |c, value| {
         BackendChoice(text(value)).check()?;
         keep(value).map(|value| c.backend = BackendChoice(text(value)))
@@ -27,7 +27,9 @@ const VARIABLES: [(&str, Setter); 13] = [
     ("RELEASE_AFTER", |c, value| optional(text(value), duration).map(|t| c.release_after = t)),
     ("NUMA", |c, value| text(value).parse().map(|mode| c.numa = mode)),
     ("PROFILE", |c, value| text(value).parse().map(|mode| c.profile = mode)),
-    ("PROFILE_INTERVAL", |c, value| config::size(text(value)).map(|n| *c = c.profile_interval(n))),
+    ("PROFILE_INTERVAL", |c, value| {
+        settings::size(text(value)).map(|n| *c = c.profile_interval(n))
+    }),
     ("REPORT", |c, value| report(value).map(|path| c.report = path)),
     ("REPORT_EVERY", |c, value| {
         optional(text(value), duration).map(|every| *c = c.report_every(every.unwrap_or_default()))
@@ -47,7 +49,7 @@ fn report(value: &[u8]) -> Result<Option<ReportPath>, ParseError> {
     if switch(text(value)) == Ok(false) {
         return Ok(None);
     }
-    let path = str::from_utf8(value).map_or(value, |path| config::clean(path).as_bytes());
+    let path = str::from_utf8(value).map_or(value, |path| settings::clean(path).as_bytes());
     Ok(Some(ReportPath::FromEnvironment(sys::os_str(keep(path)?))))
 }
 
@@ -101,9 +103,9 @@ impl Config {
         let mut halves = entry.splitn(2, |&byte| byte == b'=');
         let name = text(halves.next().unwrap_or_default());
         let value = halves.next().unwrap_or_default();
-        let known = VARIABLES.iter().find(|(known, _)| config::same_word(known, name));
+        let known = VARIABLES.iter().find(|(known, _)| settings::same_word(known, name));
         let &(name, set) = known.ok_or(Complaint::Unknown(name.into()))?;
-        if config::clean(text(value)).is_empty() {
+        if settings::clean(text(value)).is_empty() {
             return Ok(());
         }
         set(self, value).map_err(|error| Complaint::Bad(name, text(value).into(), error))

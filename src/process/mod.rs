@@ -5,6 +5,7 @@ mod choice;
 mod config;
 mod environment;
 mod node_allocator;
+pub(crate) mod registry;
 mod shared;
 mod slot;
 mod state;

@@ -7,12 +7,12 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::alloc::{GlobalAlloc, System};
 
-use crate::arena::{Serve, implement_allocator};
-use crate::backend::{Backend, Block};
-use crate::debug::{self, Event, Name};
-use crate::stats::Stats;
+use crate::base::debug::{self, Event, Name};
+use crate::base::stats::Stats;
+use crate::base::units::{Bytes, NodeId};
+use crate::toolkit::arena::{Serve, implement_allocator};
+use crate::toolkit::backend::{Backend, Block};
 use crate::topology::NodeError;
-use crate::units::{Bytes, NodeId};
 
 /// Why a node has no allocator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,11 +1,11 @@
 //! The one state that belongs to the whole process.
 
 use super::{Config, ProcessState, slot};
-use crate::backend::Backend;
-use crate::debug::{self, Level};
-use crate::registry::Registry;
+use crate::base::debug::{self, Level};
+use crate::process::registry::Registry;
 use crate::sys::ForkPhase;
 use crate::sys::sync::OnceLock;
+use crate::toolkit::backend::Backend;
 
 static STATE: OnceLock<ProcessState> = OnceLock::new();
 

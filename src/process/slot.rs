@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::*;
 
 use allocator_api2::boxed::Box;
 
-use crate::registry::OwnedBackend;
+use crate::process::registry::OwnedBackend;
 use crate::sys::sync::AtomicPtr;
 use crate::sys::{Lock, Pages};
 

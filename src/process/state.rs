@@ -10,16 +10,16 @@ use super::choice::{self, Choice};
 use super::config::Config;
 use super::node_allocator::{Budget, LookupError, NodeAllocator};
 use super::slot::Slot;
-use crate::backend::Backend;
-use crate::config::{BackendChoice, HugePages, NumaMode, ProfileMode};
-use crate::debug::{self, Event, Name};
-use crate::registry::{Circumstances, Context, OwnedBackend, Registry, Visitors};
-use crate::source::Visitor;
+use crate::base::debug::{self, Event, Name};
+use crate::base::settings::{BackendChoice, HugePages, NumaMode, ProfileMode};
+use crate::base::units::{Bytes, NodeId};
+use crate::process::registry::{Circumstances, Context, OwnedBackend, Registry, Visitors};
 use crate::sys::sync::OnceLock;
 use crate::sys::{self, MemoryPolicy, Pages};
+use crate::toolkit::backend::Backend;
+use crate::toolkit::source::Visitor;
+use crate::toolkit::tracking::Tracking;
 use crate::topology::{self, Topology};
-use crate::tracking::Tracking;
-use crate::units::{Bytes, NodeId};
 
 /// Gives each node an allocator, from the factories of a [`Registry`].
 ///

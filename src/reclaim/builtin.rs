@@ -1,17 +1,17 @@
-//! The built-in passes. For [`Cause::Idle`] each takes only what has lain unused since the last
+//! The built-in passes. For [`Trigger::Idle`] each takes only what has lain unused since the last
 //! such run; for any other cause, all that it can.
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::pass::{Cause, Outcome, Phase};
-use crate::cache::{self, Own};
+use super::pass::{Outcome, Phase, Trigger};
 use crate::heap::{Heap, table};
+use crate::thread_cache::{self, OwnedCache};
 
 pub(super) struct Builtin {
     pub(super) name: &'static str,
     pub(super) phase: Phase,
     pub(super) priority: i32,
-    pub(super) run: fn(Cause, Own) -> Outcome,
+    pub(super) run: fn(Trigger, OwnedCache) -> Outcome,
 }
 
 /// In the order in which they run.
@@ -41,41 +41,41 @@ pub(super) fn note_idle() {
     }
 }
 
-fn thread_caches(cause: Cause, own: Own) -> Outcome {
-    if cause != Cause::Idle {
-        cache::close_all();
+fn thread_caches(cause: Trigger, own: OwnedCache) -> Outcome {
+    if cause != Trigger::Idle {
+        thread_cache::close_all();
     }
-    let freed = cache::steal_closed(own, |heap, class, blocks| {
+    let freed = thread_cache::steal_closed(own, |heap, class, blocks| {
         // SAFETY: the blocks have left a bin of this heap and class.
         table::get(heap).inspect(|heap| unsafe { heap.put_idle(class, blocks) });
     });
-    if cause == Cause::Idle {
-        cache::close_all();
+    if cause == Trigger::Idle {
+        thread_cache::close_all();
     }
     outcome(freed, "no thread has blocks to spare")
 }
 
-fn stashes(cause: Cause, _: Own) -> Outcome {
-    let all = cause != Cause::Idle;
+fn stashes(cause: Trigger, _: OwnedCache) -> Outcome {
+    let all = cause != Trigger::Idle;
     on_each_heap("no stash has blocks to spare", |heap| heap.depot.drain_stashes(all))
 }
 
-fn free_memory(cause: Cause, _: Own) -> Outcome {
+fn free_memory(cause: Trigger, _: OwnedCache) -> Outcome {
     on_each_heap("no back end has resident memory to spare", |heap| {
         let store = heap.store();
-        let goal = if cause == Cause::Idle { store.idle.load(Relaxed) } else { usize::MAX };
+        let goal = if cause == Trigger::Idle { store.idle.load(Relaxed) } else { usize::MAX };
         if goal > 0 { store.backend.release(goal) } else { 0 }
     })
 }
 
-fn slab_pages(cause: Cause, _: Own) -> Outcome {
+fn slab_pages(cause: Trigger, _: OwnedCache) -> Outcome {
     on_each_heap("no slab has free pages to spare", |heap| {
         let depot = &heap.depot;
-        if cause != Cause::Idle {
+        if cause != Trigger::Idle {
             depot.advance_tick();
             return depot.sweep();
         }
-        let (census, used) = (depot.census(), heap.store().accounts.node.used());
+        let (census, used) = (depot.census(), heap.store().quotas.node.used());
         let slack = census.slack - census.released;
         let released = if slack > TOLERATED_SLACK.max(used / 16) { depot.sweep() } else { 0 };
         depot.advance_tick();
@@ -83,8 +83,8 @@ fn slab_pages(cause: Cause, _: Own) -> Outcome {
     })
 }
 
-fn regions(cause: Cause, _: Own) -> Outcome {
-    if matches!(cause, Cause::Idle | Cause::SoftLimit) {
+fn regions(cause: Trigger, _: OwnedCache) -> Outcome {
+    if matches!(cause, Trigger::Idle | Trigger::SoftLimit) {
         return Err("address space is kept until a trim or a failure");
     }
     on_each_heap("no region is empty", |heap| heap.store().backend.release_regions())

@@ -5,7 +5,8 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::heap::{Heap, PROCESS, table};
 use crate::sys::sync::AtomicBool;
-use crate::{cache, topology};
+use crate::thread_cache;
+use crate::topology;
 
 const REVIEW_EVERY: usize = 1 << 20;
 /// From this resident size on, the heap is worth a scavenger and a look at the cgroup.
@@ -41,7 +42,7 @@ fn make_room(heap: &Heap) {
     heap.depot.drain_stashes(false);
     let (used, retained) = (PROCESS.used(), retained());
     if used + retained >= LARGE && !is_large() && !IS_LARGE.swap(true, Relaxed) {
-        cache::look_for_threads();
+        thread_cache::look_for_threads();
         // The rest of the limit is for stacks, code, page tables and the page cache.
         topology::memory_limit().inspect(|limit| CGROUP_CEILING.store(limit / 4 * 3, Relaxed));
     }

@@ -7,7 +7,7 @@
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::pressure::pressure;
-use crate::cache::{self, Own, SMALL_MAX, Watcher, Watchers};
+use crate::thread_cache::{self, OwnedCache, SMALL_MAX, Watcher, Watchers};
 
 /// The surplus of frees that is worth looking out for.
 const BURST: usize = 32 << 20;
@@ -23,7 +23,7 @@ static VISITS_LEFT: AtomicUsize = AtomicUsize::new(0);
 
 /// Follows a free's slow path, which returns half a bin. Returns whether a burst has been freed.
 pub(super) fn note_free(size: usize) -> bool {
-    let freed = size.max(cache::full_bin(size) / 2);
+    let freed = size.max(thread_cache::full_bin(size) / 2);
     let surplus = BURST.min(SURPLUS.load(Relaxed).saturating_add(freed));
     SURPLUS.store(surplus, Relaxed);
     surplus == BURST
@@ -33,7 +33,7 @@ pub(super) fn note_free(size: usize) -> bool {
 pub(super) fn note_allocation(size: usize) {
     let surplus = SURPLUS.load(Relaxed);
     if surplus > 0 {
-        let fetched = if size <= SMALL_MAX { cache::full_bin(size) / 4 } else { size };
+        let fetched = if size <= SMALL_MAX { thread_cache::full_bin(size) / 4 } else { size };
         SURPLUS.store(surplus.saturating_sub(fetched), Relaxed);
         if fetched >= surplus && !pressure() {
             spend(VISITS);
@@ -49,7 +49,7 @@ pub(super) fn begin() {
     VISITS_LEFT.store(VISITS, Relaxed);
     // Other watchers have allowances of their own, and bring slow paths anyway.
     if !Watchers::now().any() {
-        cache::watch(Watcher::Lookout, true);
+        thread_cache::watch(Watcher::Lookout, true);
     }
 }
 
@@ -59,7 +59,7 @@ fn spend(visits: usize) {
         VISITS_LEFT.store(left, Relaxed);
         if left == 0 {
             SURPLUS.store(0, Relaxed);
-            cache::watch(Watcher::Lookout, false);
+            thread_cache::watch(Watcher::Lookout, false);
         }
     }
 }
@@ -70,7 +70,7 @@ pub(super) fn note_round() {
 
 /// Follows an allocation that was diverted from `cache`.
 #[inline]
-pub(crate) fn note_visit(cache: Option<Own>) {
+pub(crate) fn note_visit(cache: Option<OwnedCache>) {
     spend(1);
     if let Some(cache) = cache.filter(|_| Watchers::now().is_only(Watcher::Lookout)) {
         cache.allowance.store(BETWEEN_VISITS, Relaxed);

@@ -17,7 +17,7 @@ mod scavenger;
 mod user;
 
 pub(crate) use lookout::note_visit;
-pub(crate) use pass::Cause;
+pub(crate) use pass::Trigger;
 pub use pass::{Pass, Phase};
 pub(crate) use pressure::store_soft_limit;
 pub use pressure::{pressure, soft_limit};

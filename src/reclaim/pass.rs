@@ -35,7 +35,7 @@ pub enum Phase {
 
 /// Why passes run.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Cause {
+pub(crate) enum Trigger {
     Idle,
     Trim,
     SoftLimit,

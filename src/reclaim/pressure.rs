@@ -3,14 +3,14 @@
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use core::time::Duration;
 
-use super::pass::{Cause, Phase};
+use super::pass::{Phase, Trigger};
 use super::run::run_builtin;
 use super::{growth, user};
-use crate::cache;
-use crate::debug::{self, Event};
+use crate::base::debug::{self, Event};
+use crate::base::units::Bytes;
 use crate::heap::PROCESS;
 use crate::sys;
-use crate::units::Bytes;
+use crate::thread_cache;
 
 const NONE: usize = usize::MAX;
 /// The least time between runs, for a program that hovers at the limit.
@@ -38,6 +38,7 @@ pub fn soft_limit() -> Option<usize> {
 /// The caller is behind the re-entry guard.
 pub(crate) fn store_soft_limit(limit: Option<usize>) {
     SOFT_LIMIT.store(limit.unwrap_or(NONE), Relaxed);
+    PROCESS.set_soft_limit(limit);
     NEXT_RUN_AT.store(0, Relaxed);
     relieve();
 }
@@ -82,7 +83,8 @@ fn finish_run(used: usize) {
 
 /// What is still wanted: blocks while the heap is over the limit, pages while its resident size is.
 fn excess(phase: Phase) -> usize {
-    let retained = if phase >= Phase::Pages { cache::guarded(growth::retained) } else { 0 };
+    let retained =
+        if phase >= Phase::Pages { thread_cache::with_reentry_guard(growth::retained) } else { 0 };
     (PROCESS.used() + retained).saturating_sub(SOFT_LIMIT.load(Relaxed))
 }
 
@@ -97,10 +99,10 @@ pub(super) fn relieve() {
 #[cold]
 fn start_run() {
     // A process with one thread gets a second only if it has asked for passes that need one.
-    let wants_thread = user::any() || cache::has_threads();
+    let wants_thread = user::any() || thread_cache::has_threads();
     if !(wants_thread && sys::spawn(c"nodalloc-relief", run_in_background)) {
         let used = PROCESS.used();
-        run_builtin(Cause::SoftLimit, cache::current(), || excess(Phase::Pages) == 0);
+        run_builtin(Trigger::SoftLimit, thread_cache::current(), || excess(Phase::Pages) == 0);
         finish_run(used);
         IS_RUNNING.store(false, SeqCst);
     }
@@ -109,7 +111,7 @@ fn start_run() {
 extern "C" fn run_in_background() {
     loop {
         let used = PROCESS.used();
-        user::run_all(Cause::SoftLimit, excess);
+        user::run_all(Trigger::SoftLimit, excess);
         finish_run(used);
         std::thread::sleep(PAUSE);
         IS_RUNNING.store(false, SeqCst);

@@ -8,12 +8,12 @@ use core::sync::atomic::{AtomicU64, Ordering::*};
 use core::time::Duration;
 
 use super::lookout;
-use super::pass::Cause;
+use super::pass::Trigger;
 use super::run::run_builtin;
-use crate::cache::{self, Own};
-use crate::debug::{self, Event};
+use crate::base::debug::{self, Event};
 use crate::heap::PROCESS;
 use crate::sys::{self, sync, sync::AtomicU32};
+use crate::thread_cache::{self, OwnedCache};
 use crate::topology::Topology;
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
@@ -46,17 +46,17 @@ pub(crate) fn set_period(period: Duration) {
     STATE.store(ABSENT, Relaxed);
 }
 
-fn round(own: Own) {
+fn round(own: OwnedCache) {
     Topology::current().refresh();
     lookout::note_round();
     if PROCESS.used() + super::growth::retained() > SMALLEST_HEAP {
-        run_builtin(Cause::Idle, own, || false);
+        run_builtin(Trigger::Idle, own, || false);
     }
 }
 
 /// Runs a round if one is due and no thread does that. The caller is behind the re-entry guard.
 #[inline]
-pub(crate) fn before_slow_path(own: Own) {
+pub(crate) fn before_slow_path(own: OwnedCache) {
     if STATE.load(Relaxed) >= BUSY {
         return;
     }
@@ -67,7 +67,7 @@ pub(crate) fn before_slow_path(own: Own) {
 }
 
 #[cold]
-fn catch_up(own: Own, now: u64, due: u64) {
+fn catch_up(own: OwnedCache, now: u64, due: u64) {
     let period = PERIOD.load(Relaxed);
     if NEXT_ROUND.compare_exchange(due, now + period, Relaxed, Relaxed).is_ok() {
         round(own);
@@ -89,14 +89,14 @@ pub(super) fn look_for_threads() {
     static LOOKED_BEFORE: AtomicU64 = AtomicU64::new(0);
     let round = NEXT_ROUND.load(Relaxed);
     if LOOKED_BEFORE.swap(round, Relaxed) != round {
-        cache::look_for_threads();
+        thread_cache::look_for_threads();
     }
 }
 
 /// Starts the thread, if the process has others.
 #[inline]
 pub(super) fn start() {
-    if is_absent() && cache::has_threads() {
+    if is_absent() && thread_cache::has_threads() {
         spawn();
     }
 }
@@ -122,14 +122,14 @@ pub(crate) fn wake_scavenger() {
 
 extern "C" fn scavenge() {
     let goes = |from, to| STATE.compare_exchange(from, to, SeqCst, SeqCst).is_ok();
-    cache::guarded(|| {
+    thread_cache::with_reentry_guard(|| {
         loop {
             sync::sleep(Duration::from_millis(PERIOD.load(Relaxed)));
             let was_quiet = STATE.swap(QUIET, SeqCst) == QUIET;
-            round(cache::current());
+            round(thread_cache::current());
             if was_quiet && goes(QUIET, ASLEEP) {
                 // A process whose last thread has exited must not live on for this one.
-                if cache::is_deserted() && goes(ASLEEP, ABSENT) {
+                if thread_cache::is_deserted() && goes(ASLEEP, ABSENT) {
                     return;
                 }
                 while STATE.load(SeqCst) == ASLEEP {

@@ -6,11 +6,11 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::Arc;
 
 use super::builtin::BUILTIN;
-use super::pass::{Cause, Pass, Phase};
+use super::pass::{Pass, Phase, Trigger};
 use super::run::Run;
-use crate::cache;
-use crate::debug::Name;
+use crate::base::debug::Name;
 use crate::sys::{ForkPhase, Lock, thread_slot};
+use crate::thread_cache;
 
 struct Entry {
     name: Name,
@@ -23,7 +23,7 @@ static PASSES: Lock<Vec<Arc<Entry>>> = Lock::new(Vec::new());
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 fn with_passes<R>(work: impl FnOnce(&mut Vec<Arc<Entry>>) -> R) -> R {
-    cache::guarded(|| {
+    thread_cache::with_reentry_guard(|| {
         let mut passes = PASSES.lock();
         let result = work(&mut passes);
         COUNT.store(passes.len(), Relaxed);
@@ -96,7 +96,7 @@ impl Drop for UserPassRunning {
 
 /// Runs the built-in passes and the program's in one order. `goal` says how much is still wanted
 /// from a phase. Returns the bytes released to the kernel.
-pub(crate) fn run_all(cause: Cause, goal: impl Fn(Phase) -> usize) -> usize {
+pub(crate) fn run_all(cause: Trigger, goal: impl Fn(Phase) -> usize) -> usize {
     // A pass that trims gets the built-in passes only.
     let builtin_only = InUserPass::get() != 0 || !any();
     let passes = if builtin_only { Vec::new() } else { with_passes(|passes| passes.clone()) };
@@ -107,7 +107,7 @@ pub(crate) fn run_all(cause: Cause, goal: impl Fn(Phase) -> usize) -> usize {
         while let Some(pass) = builtin.next_if(|pass| is_due((pass.phase, Reverse(pass.priority))))
         {
             if goal(pass.phase) > 0 {
-                run.builtin(pass, cache::current());
+                run.builtin(pass, thread_cache::current());
             }
         }
         if let Some(Entry { name, order, pass }) = entry.map(Arc::as_ref)

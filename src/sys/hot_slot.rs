@@ -13,7 +13,7 @@
     target_arch = "x86_64",
     target_os = "linux",
     target_pointer_width = "64",
-    not(any(feature = "preload", nodalloc_loom, nodalloc_portable))
+    not(any(feature = "preload", nodalloc_loom, nodalloc_portable, miri))
 ))]
 macro_rules! hot_slot {
     ($name:ident = $initial:path) => {
@@ -115,7 +115,7 @@ macro_rules! hot_slot {
     target_arch = "x86_64",
     target_os = "linux",
     target_pointer_width = "64",
-    not(any(feature = "preload", nodalloc_loom, nodalloc_portable))
+    not(any(feature = "preload", nodalloc_loom, nodalloc_portable, miri))
 )))]
 macro_rules! hot_slot {
     ($name:ident = $initial:path) => {

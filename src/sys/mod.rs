@@ -2,13 +2,17 @@
 
 pub(crate) mod biased;
 mod hot_slot;
-#[cfg(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable)))]
+#[cfg(all(target_os = "linux", target_pointer_width = "64", not(any(nodalloc_portable, miri))))]
 mod linux;
 mod lock;
 #[cfg(nodalloc_loom)]
 pub(crate) mod model;
 mod pages;
-#[cfg(not(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable))))]
+#[cfg(not(all(
+    target_os = "linux",
+    target_pointer_width = "64",
+    not(any(nodalloc_portable, miri))
+)))]
 mod portable;
 #[cfg(not(nodalloc_loom))]
 #[cfg_attr(
@@ -28,7 +32,11 @@ use core::fmt;
 use std::path::PathBuf;
 
 pub(crate) use hot_slot::hot_slot;
-#[cfg(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable)))]
+#[cfg(all(
+    target_os = "linux",
+    target_pointer_width = "64",
+    not(any(nodalloc_portable, miri))
+))]
 pub(crate) use linux::*;
 pub use lock::ForkPhase;
 pub(crate) use lock::Lock;
@@ -44,12 +52,16 @@ pub(crate) use model::{
     sync,
 };
 pub(crate) use pages::Pages;
-#[cfg(not(all(target_os = "linux", target_pointer_width = "64", not(nodalloc_portable))))]
+#[cfg(not(all(
+    target_os = "linux",
+    target_pointer_width = "64",
+    not(any(nodalloc_portable, miri))
+)))]
 pub(crate) use portable::*;
 #[cfg(not(nodalloc_loom))]
 pub(crate) use slot::thread_slot;
 
-use crate::units::{NodeId, NodeSet};
+use crate::base::units::{NodeId, NodeSet};
 
 /// Where the kernel takes a range's pages from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use core::fmt::Display;
 
 use arrayvec::ArrayString;
 
-use crate::config::Limit;
+use crate::base::settings::Limit;
 use crate::sys;
 
 type Path = ArrayString<1024>;

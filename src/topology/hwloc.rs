@@ -13,7 +13,7 @@ use hwlocality::object::types::ObjectType;
 use hwlocality::topology::Topology;
 
 use super::error::{NodeError, NodeProblem};
-use crate::units::{NodeId, NodeSet};
+use crate::base::units::{NodeId, NodeSet};
 
 /// What makes one node's memory better than another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,10 +13,10 @@ use allocator_api2::vec::Vec;
 
 use super::error::{NodeError, NodeProblem};
 use super::sysfs::{self, Sysfs};
-use crate::debug::{self, Event};
+use crate::base::debug::{self, Event};
+use crate::base::units::{NodeId, NodeSet};
 use crate::sys::sync::OnceLock;
 use crate::sys::{self, Pages};
-use crate::units::{NodeId, NodeSet};
 
 const LOCAL_DISTANCE: u8 = 10;
 const REMOTE_DISTANCE: u8 = 20;

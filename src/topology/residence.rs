@@ -4,8 +4,8 @@ use core::fmt;
 use std::collections::BTreeMap;
 use std::io;
 
+use crate::base::units::{Bytes, NodeId, NodeSet};
 use crate::sys;
-use crate::units::{Bytes, NodeId, NodeSet};
 
 /// How the bytes of a slice are spread over the nodes, from [`nodes_of`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

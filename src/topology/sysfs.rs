@@ -3,8 +3,8 @@
 use core::fmt::{self, Display};
 use core::ops::Range;
 
+use crate::base::units::{NodeId, NodeSet};
 use crate::sys::{self, Errno};
-use crate::units::{NodeId, NodeSet};
 
 /// The numbers below `limit` in one item of a list such as `0-3,8`.
 fn range(item: &str, limit: usize) -> Range<usize> {

@@ -3,9 +3,9 @@ use core::time::Duration;
 use proptest::prelude::*;
 
 use super::*;
-use crate::config::{HugePages, NumaMode, ProfileMode};
-use crate::debug::Level;
-use crate::units::NodeId;
+use crate::base::debug::Level;
+use crate::base::settings::{HugePages, NumaMode, ProfileMode};
+use crate::base::units::NodeId;
 
 fn try_set(mut config: Config, name: &str, value: &str) -> Result<Config, String> {
     let entry = format!("NODALLOC_{name}={value}");

@@ -8,6 +8,7 @@ mod memory;
 mod numa;
 mod output;
 mod process;
+mod procfs;
 mod thread;
 
 pub(crate) use host::*;
@@ -16,6 +17,8 @@ pub(crate) use memory::*;
 pub(crate) use numa::*;
 pub(crate) use output::*;
 pub(crate) use process::*;
+#[allow(unused_imports)]
+pub(crate) use procfs::*;
 pub(crate) use thread::*;
 
 use super::Errno;

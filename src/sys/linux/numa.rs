@@ -4,8 +4,8 @@ use core::ffi::{c_int, c_ulong};
 use core::ptr;
 
 use super::{Errno, checked};
+use crate::base::units::{NodeId, NodeSet};
 use crate::sys::MemoryPolicy;
-use crate::units::{NodeId, NodeSet};
 
 /// The kernel reads one bit fewer than it is told.
 const MAX_NODE: usize = NodeId::LIMIT + 1;

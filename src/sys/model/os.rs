@@ -7,8 +7,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 use super::{atomic, threads, world};
+use crate::base::units::{NodeId, NodeSet};
 use crate::sys::{Errno, MemoryPolicy, linux};
-use crate::units::{NodeId, NodeSet};
 
 pub(crate) fn map(hint: usize, size: usize) -> Result<NonNull<u8>, Errno> {
     let start = linux::map(hint, size)?;

@@ -1,0 +1,56 @@
+//! What a program can ask of the running heap.
+
+use crate::base::settings::Limit;
+use crate::heap::PROCESS;
+use crate::reclaim::{self, Trigger};
+use crate::runtime::start;
+use crate::thread_cache;
+use crate::topology;
+
+/// Runs every [reclaim pass](crate::reclaim), and returns the bytes given back to the kernel.
+///
+/// Pages that were handed out and never written count too.
+///
+/// ```
+/// # #[global_allocator]
+/// # static ALLOC: nodalloc::NumaAlloc = nodalloc::NumaAlloc::new();
+/// drop(std::hint::black_box(vec![1u8; 64 << 20]));
+/// println!("released {}", nodalloc::Bytes(nodalloc::trim()));
+/// assert!(nodalloc::stats().total.memory.resident < 8 << 20);
+/// ```
+pub fn trim() -> usize {
+    start::ensure();
+    let released = reclaim::run_all(Trigger::Trim, |_| usize::MAX);
+    reclaim::wake_scavenger();
+    released
+}
+
+/// Sets or removes the limit past which allocations fail, as `NODALLOC_LIMIT` does.
+///
+/// # Panics
+/// If a percentage is not above 0 and at most 100.
+pub fn set_limit(limit: Option<Limit>) {
+    start::ensure();
+    PROCESS.set_limit(limit.and_then(Limit::checked).map(topology::resolve));
+}
+
+/// Sets or removes the soft limit, which never fails an allocation. Passing it starts the
+/// [reclaim passes](crate::reclaim), and [`pressure`](crate::pressure) says so.
+///
+/// ```
+/// # #[global_allocator]
+/// # static ALLOC: nodalloc::NumaAlloc = nodalloc::NumaAlloc::new();
+/// nodalloc::set_soft_limit(Some(nodalloc::Limit::Bytes(32 << 20)));
+/// let buffer = std::hint::black_box(vec![0u8; 48 << 20]);
+/// assert!(nodalloc::pressure());
+/// drop(buffer);
+/// assert!(!nodalloc::pressure());
+/// ```
+///
+/// # Panics
+/// As [`set_limit`].
+pub fn set_soft_limit(limit: Option<Limit>) {
+    let limit = limit.and_then(Limit::checked);
+    start::ensure();
+    thread_cache::with_reentry_guard(|| reclaim::store_soft_limit(limit.map(topology::resolve)));
+}

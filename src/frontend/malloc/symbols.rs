@@ -1,0 +1,102 @@
+//! The exported names. They are a macro so that only the crate that asks for them gets them, even
+//! where cargo builds this one once for a whole workspace.
+
+/// Defines one exported function for each name.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __export {
+    ($abi:literal $([$($name:literal),+] $parameters:tt -> $result:ty = $body:expr;)*) => {$($(
+        const _: () = {
+            #[unsafe(export_name = $name)]
+            #[allow(unused_unsafe)]
+            unsafe extern $abi fn exported $parameters -> $result {
+                // SAFETY: the caller keeps to the rules of the C or C++ function.
+                unsafe { $body }
+            }
+        };
+    )+)*};
+}
+
+/// Defines the `malloc` family and C++'s operators.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __define_malloc {
+    () => {
+        const _: () = {
+            use ::core::ffi::c_int;
+            use $crate::__private::malloc::*;
+
+            type Block = *mut u8;
+
+            $crate::__export! { "C"
+                ["malloc", "__libc_malloc"] (size: usize) -> Block = malloc(size);
+                ["calloc", "__libc_calloc"] (count: usize, size: usize) -> Block = calloc(count, size);
+                ["realloc", "__libc_realloc"] (block: Block, size: usize) -> Block = realloc(block, size);
+                ["reallocarray"] (block: Block, count: usize, size: usize) -> Block =
+                    realloc(block, count.saturating_mul(size));
+                ["free", "cfree", "__libc_free"] (block: Block) -> () = free(block);
+                ["free_sized"] (block: Block, size: usize) -> () = free_sized(block, size);
+                ["free_aligned_sized"] (block: Block, _align: usize, size: usize) -> () =
+                    free_sized(block, size);
+                ["memalign", "__libc_memalign"] (align: usize, size: usize) -> Block =
+                    memalign(align, size);
+                ["aligned_alloc"] (align: usize, size: usize) -> Block = aligned_alloc(align, size);
+                ["posix_memalign"] (result: *mut Block, align: usize, size: usize) -> c_int =
+                    posix_memalign(result, align, size);
+                ["valloc", "__libc_valloc"] (size: usize) -> Block = valloc(size);
+                ["pvalloc", "__libc_pvalloc"] (size: usize) -> Block = pvalloc(size);
+                ["malloc_usable_size"] (block: Block) -> usize = malloc_usable_size(block);
+                ["malloc_trim"] (_pad: usize) -> c_int = malloc_trim();
+                // The parameters tune mechanisms that do not exist here. Programs check for success.
+                ["mallopt"] (_parameter: c_int, _value: c_int) -> c_int = 1;
+                ["mallinfo"] () -> Mallinfo<c_int> = mallinfo();
+                ["mallinfo2"] () -> Mallinfo<usize> = mallinfo2();
+                ["malloc_stats"] () -> () = malloc_stats();
+
+                ["_ZdlPv"] (block: Block) -> () = free(block);
+                ["_ZdaPv"] (block: Block) -> () = (operators().delete)(block);
+                ["_ZdlPvm"] (block: Block, size: usize) -> () = (sized(block, size).delete)(block);
+                ["_ZdaPvm"] (block: Block, size: usize) -> () = (sized(block, size).delete_array)(block);
+                ["_ZdlPvSt11align_val_t"] (block: Block, _align: usize) -> () = free(block);
+                ["_ZdaPvSt11align_val_t"] (block: Block, align: usize) -> () =
+                    (operators().delete_aligned)(block, align);
+                ["_ZdlPvmSt11align_val_t"] (block: Block, size: usize, align: usize) -> () =
+                    (sized(block, size).delete_aligned)(block, align);
+                ["_ZdaPvmSt11align_val_t"] (block: Block, size: usize, align: usize) -> () =
+                    (sized(block, size).delete_aligned_array)(block, align);
+            }
+            $crate::__export! { "C-unwind"
+                ["_Znwm"] (size: usize) -> Block = new(size);
+                ["_Znam"] (size: usize) -> Block = (operators().new)(size);
+                ["_ZnwmSt11align_val_t"] (size: usize, align: usize) -> Block = new_aligned(size, align);
+                ["_ZnamSt11align_val_t"] (size: usize, align: usize) -> Block =
+                    (operators().new_aligned)(size, align);
+            }
+            $crate::__hook_into_libc!(start_heap, register_atfork, call_unwinder);
+            $crate::__define_extensions!();
+        };
+    };
+}
+
+#[cfg(feature = "override-malloc")]
+__define_malloc!();
+
+/// Makes the calling library a replacement for `malloc`.
+#[doc(hidden)]
+#[macro_export]
+#[cfg(not(feature = "override-malloc"))]
+macro_rules! __export_malloc {
+    () => {
+        $crate::__define_malloc!();
+    };
+}
+
+/// Linking this crate is enough: it defines the symbols already.
+#[doc(hidden)]
+#[macro_export]
+#[cfg(feature = "override-malloc")]
+macro_rules! __export_malloc {
+    () => {
+        use $crate as _;
+    };
+}

@@ -1,0 +1,1 @@
+//! A copy of a value on each node.

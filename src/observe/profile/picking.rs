@@ -1,0 +1,117 @@
+//! Which allocations are sampled.
+//!
+//! A first stage picks about one block in every grain of bytes. Its countdown is the allowance of
+//! a thread's cache, so the blocks in between stay in the cache's own code. Without scopes the
+//! grain is the profiler's interval. Scopes need a finer one, and then a second stage picks among
+//! their samples the few that are worth a stack.
+
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::time::Duration;
+
+use super::{entered, gaps};
+use crate::sys::{self, thread_slot};
+use crate::thread_cache::{OwnedCache, Watcher, Watchers};
+
+/// With this, blocks count exactly from 32 KiB.
+const GRAIN_FOR_SCOPES: usize = (32 << 10) * 2 / 3;
+/// A stack is taken once in this much time on slow paths.
+const TIME_INTERVAL: Duration = Duration::from_millis(1);
+const OFF: usize = usize::MAX;
+
+static SCOPE_GRAIN: AtomicUsize = AtomicUsize::new(OFF);
+static INTERVAL: AtomicUsize = AtomicUsize::new(OFF);
+
+thread_slot!(
+    /// Stands in for the allowance where there is no cache, or every call has to be seen.
+    BytesToGrain
+);
+thread_slot!(BytesToStack);
+thread_slot!(NanosecondsToStack);
+
+pub(super) fn set_interval(interval: Option<usize>) {
+    INTERVAL.store(interval.unwrap_or(OFF), Relaxed);
+}
+
+pub(super) fn serve_scopes() {
+    SCOPE_GRAIN.store(GRAIN_FOR_SCOPES, Relaxed);
+}
+
+/// The mean number of bytes between stacks, if they are taken.
+pub(super) fn interval() -> Option<usize> {
+    Some(INTERVAL.load(Relaxed)).filter(|&bytes| bytes != OFF)
+}
+
+/// The first stage's interval, if anybody wants samples.
+pub(super) fn grain() -> Option<usize> {
+    Some(INTERVAL.load(Relaxed).min(SCOPE_GRAIN.load(Relaxed))).filter(|&bytes| bytes != OFF)
+}
+
+/// [`gaps::weigh`], which also returns the new countdown.
+fn weigh(mut countdown: usize, amount: usize, interval: usize) -> (usize, usize) {
+    // Seeded by the clock and the stack, so that threads and forked children all draw differently.
+    let seed = (&raw const amount).addr() as u64;
+    let fresh = || fastrand::Rng::with_seed(sys::now().as_nanos() as u64 ^ seed.rotate_left(32));
+    let mut rng = None;
+    let weight =
+        gaps::weigh(&mut countdown, amount, interval, || rng.get_or_insert_with(fresh).f64());
+    (weight, countdown)
+}
+
+/// The nanoseconds that a slow path stands for: mostly 0.
+pub(super) fn weigh_time(time: Duration) -> u64 {
+    let [time, interval] = [time, TIME_INTERVAL].map(|time| time.as_nanos() as usize);
+    let (weight, countdown) = weigh(NanosecondsToStack::get(), time, interval);
+    NanosecondsToStack::set(countdown);
+    weight as u64
+}
+
+/// The bytes that a picked block stands for, to its scope and to its stack.
+#[derive(Clone, Copy)]
+pub(crate) struct Pick {
+    pub(super) for_scope: usize,
+    pub(super) for_site: usize,
+}
+
+/// A place in the stream of bytes, so that a pick can be taken back.
+pub(crate) struct Mark {
+    to_grain: usize,
+    to_stack: usize,
+}
+
+/// The bytes that this thread may allocate before its next sample.
+#[derive(Clone, Copy)]
+pub(crate) struct Countdown(Option<OwnedCache>);
+
+impl Countdown {
+    /// The one for allocations that `cache` would serve.
+    pub(crate) fn of(cache: Option<OwnedCache>) -> Self {
+        Self(cache.filter(|_| !Watchers::now().has(Watcher::EveryCall)))
+    }
+
+    pub(crate) fn mark(self) -> Mark {
+        let to_grain = self.0.map_or_else(BytesToGrain::get, |cache| cache.allowance.load(Relaxed));
+        Mark { to_grain, to_stack: BytesToStack::get() }
+    }
+
+    pub(crate) fn move_to(self, Mark { to_grain, to_stack }: Mark) {
+        match self.0 {
+            Some(cache) => cache.allowance.store(to_grain, Relaxed),
+            None => BytesToGrain::set(to_grain),
+        }
+        BytesToStack::set(to_stack);
+    }
+
+    /// Counts a request, and decides whether it is sampled. It does not allocate.
+    pub(crate) fn pick(self, size: usize) -> Option<Pick> {
+        let (grain, mark) = (grain()?, self.mark());
+        let (bytes, to_grain) = weigh(mark.to_grain, size, grain);
+        let (for_site, to_stack) = match interval() {
+            None => (0, 0),
+            Some(interval) if interval == grain => (bytes, 0),
+            Some(interval) => weigh(mark.to_stack, bytes, interval),
+        };
+        self.move_to(Mark { to_grain, to_stack });
+        let for_scope = if entered::is_inside() { bytes } else { 0 };
+        (for_site != 0 || for_scope != 0).then_some(Pick { for_scope, for_site })
+    }
+}

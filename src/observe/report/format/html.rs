@@ -1,0 +1,108 @@
+//! The report as one page. `maud` escapes every name, the page's policy forbids all requests, and
+//! the only script, the flame graph's, runs in a sandboxed frame.
+
+use std::io;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::charts;
+use super::tables::{self, Table};
+use crate::observe::report::{Branch, Measure, Ranked, Snapshot, View, Views};
+
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+
+pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
+    let advice = snapshot.advice();
+    let all_views = advice.in_order(snapshot.byte_measure());
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (tables::title(snapshot)) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                h1 { (tables::title(snapshot)) }
+                p.quiet { (tables::summary(snapshot)) }
+                @for finding in &advice.findings {
+                    .finding {
+                        strong { (finding.problem) ": " } (finding.evidence)
+                        p { (finding.remedy) }
+                    }
+                }
+                @if advice.findings.is_empty() { p.healthy { (tables::NO_FINDINGS) } }
+                .columns { @for each in &all_views { (views(each)) } }
+                @if let Some(hint) = tables::line_hint(snapshot) { p.quiet { (hint) } }
+                section { h2 { "Memory over time" } (charts::history(&snapshot.history)) }
+                section { h2 { "Memory maps" } (charts::maps(&snapshot.maps)) }
+                section {
+                    h2 { "Flame graph" }
+                    @match (&all_views[0].code, &snapshot.profile) {
+                        (View::Missing(advice), _) => p.quiet { (advice) },
+                        (_, profile) => @if let Some(profile) = profile {
+                            (charts::flame_graph(profile, all_views[0].measure)?)
+                        },
+                    }
+                }
+                @for each in tables::all(snapshot) { (table(&each)) }
+            }
+        }
+    };
+    Ok(page.into_string().into_bytes())
+}
+
+fn views(views: &Views) -> Markup {
+    html! {
+        section {
+            h2 { (views.measure.title()) }
+            @for (title, view) in [("Operation types", &views.operations), ("Scopes", &views.scopes)] {
+                h3 { (title) }
+                @match view {
+                    View::Missing(advice) => p.quiet { (advice) },
+                    View::Ranked(ranking) => @for each in ranking { (bar(each, views.measure)) },
+                }
+            }
+            @match &views.code {
+                View::Missing(advice) => { h3 { "Code" } p.quiet { (advice) } },
+                View::Ranked(tree) => {
+                    h3 { "Code" @if let Some(frame) = tree.trunk.last() { ", below " (frame.name()) } }
+                    (branches(&tree.branches, views.measure))
+                },
+            }
+        }
+    }
+}
+
+fn bar(ranked: &Ranked, measure: Measure) -> Markup {
+    let percent = format!("{:.0}%", ranked.share * 100.0);
+    html! {
+        .bar style={ "--share:" (percent) } {
+            span { (ranked.name) } span { (measure.show(ranked.amount)) } b { (percent) }
+        }
+    }
+}
+
+fn branches(all: &[Branch], measure: Measure) -> Markup {
+    html! {
+        @for branch in all {
+            (bar(&branch.rank, measure))
+            .place { (branch.place()) @if let Some(route) = branch.route() { ", via " (route) } }
+            .below { (branches(&branch.branches, measure)) }
+        }
+    }
+}
+
+fn table(table: &Table) -> Markup {
+    html! {
+        section.wide {
+            h2 { (table.title) }
+            table {
+                tr { @for heading in table.headings { th { (heading) } } }
+                @for row in &table.rows { tr { @for cell in row { td { (cell) } } } }
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The sentences and tables that the text report and the page share.
+
+use core::time::Duration;
+
+use crate::observe::report::grouping::top;
+use crate::observe::report::{Measure, Snapshot};
+use crate::{Bytes, NodeId, NodeStats};
+
+/// Longer lists of scopes and threads are cut to their largest entries.
+const MOST_ROWS: usize = 20;
+
+pub(super) const NO_FINDINGS: &str =
+    "No fragmentation, pool thrashing, cross-node frees or near limit.";
+
+/// Columns of figures, then one of text.
+pub(super) struct Table {
+    pub title: &'static str,
+    pub headings: &'static [&'static str],
+    pub rows: Vec<Vec<String>>,
+}
+
+pub(super) fn title(snapshot: &Snapshot) -> String {
+    format!("Memory of {}, process {}", snapshot.program, snapshot.process)
+}
+
+pub(super) fn summary(snapshot: &Snapshot) -> String {
+    let memory = &snapshot.heap.total.memory;
+    let [in_use, peak, resident, cached] =
+        [memory.in_use, memory.peak_in_use, memory.resident, memory.cached].map(Bytes);
+    let interval = snapshot.profile.as_ref().map(|profile| Bytes(profile.interval));
+    let sampling = interval.map(|bytes| format!(" One stack is sampled per {bytes} allocated."));
+    format!(
+        "{in_use} in use, {peak} at the peak. {resident} resident, of which {cached} is cached.{}",
+        sampling.unwrap_or_default()
+    )
+}
+
+/// How to get source lines, if the stacks lack them.
+pub(super) fn line_hint(snapshot: &Snapshot) -> Option<&'static str> {
+    let frames = &snapshot.profile.as_ref()?.frames;
+    let mut own = frames.iter().filter(|frame| !crate::observe::report::symbols::is_runtime(frame));
+    let lacking = own.clone().next().is_some() && own.all(|frame| frame.line.is_none());
+    lacking.then_some(if cfg!(feature = "lines") {
+        "For source lines, build with debug information: debug = \"line-tables-only\", or cc -g."
+    } else {
+        "For the source line of FILE+OFFSET, run `addr2line -Cife FILE OFFSET` on a build with \
+         debug information. With nodalloc's feature `lines`, reports do that themselves."
+    })
+}
+
+pub(in crate::observe::report) fn node_name(node: Option<NodeId>) -> String {
+    node.map_or("any node".to_owned(), |node| format!("node {node}"))
+}
+
+/// The tables that have rows.
+pub(super) fn all(snapshot: &Snapshot) -> Vec<Table> {
+    let mut tables = vec![nodes(snapshot), scopes(snapshot), threads(snapshot), log(snapshot)];
+    tables.retain(|table| !table.rows.is_empty());
+    tables
+}
+
+fn row(bytes: &[usize], rest: impl IntoIterator<Item = String>) -> Vec<String> {
+    bytes.iter().map(|&bytes| Bytes(bytes).to_string()).chain(rest).collect()
+}
+
+fn nodes(snapshot: &Snapshot) -> Table {
+    let line = |node: &NodeStats, name| {
+        let m = &node.memory;
+        let limit = m.limit.map_or("none".to_owned(), |limit| Bytes(limit).to_string());
+        row(&[m.in_use, m.peak_in_use, m.resident, m.cached, m.reserved, m.metadata], [limit, name])
+    };
+    let named = |node: &NodeStats| {
+        line(node, format!("{}, {}", node_name(node.node), node.backend.as_str()))
+    };
+    let total = line(&snapshot.heap.total, "total".to_owned());
+    Table {
+        title: "Nodes",
+        headings: &[
+            "in use", "peak", "resident", "cached", "reserved", "metadata", "limit", "node",
+        ],
+        rows: snapshot.heap.nodes.iter().map(named).chain([total]).collect(),
+    }
+}
+
+/// The [`MOST_ROWS`] rows with the largest amounts.
+fn largest(rows: impl Iterator<Item = (u64, Vec<String>)>) -> Vec<Vec<String>> {
+    top(rows.collect(), MOST_ROWS).into_iter().map(|(_, row)| row).collect()
+}
+
+fn scopes(snapshot: &Snapshot) -> Table {
+    let measure = snapshot.byte_measure();
+    let rows = snapshot.scopes.iter().map(|scope| {
+        let usage = &scope.usage;
+        let step = scope.step.map_or("-".to_owned(), |step| step.to_string());
+        let name = match &scope.operation {
+            Some(operation) => format!("{} ({operation})", scope.path),
+            None => scope.path.clone(),
+        };
+        let rest = [Measure::Nanoseconds.show(usage.nanoseconds), step, name];
+        (measure.of(usage), row(&[usage.live, usage.at_peak, usage.allocated as usize], rest))
+    });
+    Table {
+        title: "Largest scopes",
+        headings: &["live", "at peak", "allocated", "time", "step", "scope"],
+        rows: largest(rows),
+    }
+}
+
+fn threads(snapshot: &Snapshot) -> Table {
+    let rows = snapshot.threads.iter().map(|thread| {
+        let name = match thread.id {
+            Some(id) => format!("{id} {}", thread.name.as_deref().unwrap_or_default()),
+            None => "exited threads".to_owned(),
+        };
+        let bytes = thread.bytes;
+        (bytes.allocated, row(&[bytes.allocated as usize, bytes.freed as usize], [name]))
+    });
+    Table {
+        title: "Busiest threads",
+        headings: &["allocated", "freed", "thread"],
+        rows: largest(rows),
+    }
+}
+
+fn log(snapshot: &Snapshot) -> Table {
+    let start = snapshot.decisions.first().map_or(Duration::ZERO, |first| first.time);
+    let rows = snapshot.decisions.iter().map(|decision| {
+        let seconds = decision.time.saturating_sub(start).as_secs_f64();
+        vec![format!("{seconds:.3}"), decision.text.clone()]
+    });
+    Table { title: "Decision log", headings: &["seconds", "event"], rows: rows.collect() }
+}

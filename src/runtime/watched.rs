@@ -1,0 +1,212 @@
+//! Where the slow paths meet the profiler and the trace hooks. Everything here runs behind the
+//! re-entry guard, outside the allocator's locks.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+use super::start;
+use crate::heap::{self, Heap, Key, Role, table};
+use crate::observe::profile::{self, Countdown, ThreadBytes, history, samples, threads};
+use crate::observe::report::file;
+use crate::observe::trace::{self, Event, SlowPath};
+use crate::reclaim;
+use crate::sys::{self, ForkPhase};
+use crate::thread_cache::{OwnedCache, ReentryGuard, SMALL_MAX, SizeClass, Watcher, Watchers};
+use crate::toolkit::backend::Block;
+
+#[inline(always)]
+fn is_observed() -> bool {
+    Watchers::now().any() || trace::has_collectors()
+}
+
+fn is_sampled(heap: &Heap) -> bool {
+    matches!(heap.key.role, Role::Sampled(_))
+}
+
+/// Surrounds an allocation's slow path. `obtain` allocates from the heap that it is given.
+#[inline(always)]
+pub(super) fn allocate(
+    thread: &mut ReentryGuard,
+    heap: &'static Heap,
+    layout: Layout,
+    obtain: impl Fn(&mut ReentryGuard, &'static Heap) -> Option<Block>,
+) -> Option<Block> {
+    let block = match is_observed() {
+        true => allocate_observed(thread, heap, layout, &obtain),
+        false => obtain(thread, heap),
+    };
+    if block.is_none() {
+        sys::keeping_errno(file::request_failed);
+    }
+    block
+}
+
+#[inline(never)]
+fn allocate_observed(
+    thread: &mut ReentryGuard,
+    heap: &'static Heap,
+    layout: Layout,
+    obtain: &dyn Fn(&mut ReentryGuard, &'static Heap) -> Option<Block>,
+) -> Option<Block> {
+    let size = layout.size();
+    let path = if size > SMALL_MAX { SlowPath::Allocate } else { SlowPath::Refill };
+    let sampled = Countdown::of(cache_of(thread, heap)).pick(size).and_then(|pick| {
+        let key = Key { role: Role::Sampled(heap.id()), ..heap.key };
+        Some((pick, table::heap_for(start::started()?, key)?))
+    });
+    // A call that is here only because it is watched has not taken a slow path.
+    let block = match sampled {
+        Some((_, twin)) if path == SlowPath::Refill => obtain(thread, twin),
+        Some((_, twin)) => timed(path, size, || obtain(thread, twin)),
+        None => cached(thread, heap, layout).or_else(|| timed(path, size, || obtain(thread, heap))),
+    }?;
+    let address = block.start.as_ptr() as usize;
+    if let Some((pick, _)) = sampled {
+        sys::keeping_errno(|| samples::remember(address, size, pick));
+    }
+    if Watchers::now().has(Watcher::EveryCall) {
+        allocated(address, usable_size(address, size));
+    }
+    reclaim::note_visit(cache_of(thread, heap));
+    super::services::start_threads();
+    Some(block)
+}
+
+fn cache_of(thread: &ReentryGuard, heap: &Heap) -> Option<OwnedCache> {
+    thread.cache()?.sibling_for(heap.id())
+}
+
+/// What the fast path would have given. Once nobody watches, the slow path has to reopen the bin.
+fn cached(thread: &ReentryGuard, heap: &Heap, layout: Layout) -> Option<Block> {
+    let cache = cache_of(thread, heap).filter(|_| Watchers::now().any())?;
+    Some(Block { start: cache.pop_watched(SizeClass::of(layout)?)?, fresh: 0..0 })
+}
+
+/// Surrounds a free's slow path. `is_outermost` is false for a free from behind the guard.
+#[inline(always)]
+pub(super) fn free(
+    is_outermost: bool,
+    heap: &Heap,
+    block: usize,
+    size: usize,
+    free: impl FnOnce(),
+) {
+    if is_sampled(heap) {
+        samples::forget(block);
+    }
+    if !is_observed() || !is_outermost || heap.key.role == Role::Internal {
+        return free();
+    }
+    let sees_every_call = Watchers::now().has(Watcher::EveryCall);
+    if sees_every_call {
+        freed(block, size);
+    }
+    match size {
+        // These may be here only because they are watched.
+        ..=SMALL_MAX if sees_every_call || is_sampled(heap) => free(),
+        ..=SMALL_MAX => timed(SlowPath::Flush, size, free),
+        _ => timed(SlowPath::Free, size, free),
+    }
+}
+
+/// Surrounds an attempt to take a block that is not small from one size to another without a copy.
+#[inline(always)]
+pub(super) fn resize(
+    thread: &ReentryGuard,
+    heap: &Heap,
+    block: usize,
+    (old, new): (usize, usize),
+    resize: impl FnOnce() -> Option<NonNull<u8>>,
+) -> Option<NonNull<u8>> {
+    if !is_observed() && !is_sampled(heap) {
+        return resize();
+    }
+    // A block that grows is a new allocation. If it is picked, it has to move to the twin heap;
+    // and whenever it moves, the allocation that follows must find the countdown as it was.
+    let countdown = Countdown::of(thread.cache());
+    let mark = countdown.mark();
+    let pick = if new > old { countdown.pick(new) } else { None };
+    let old_usable = usable_size(block, old);
+    let may_stay = pick.is_none() || is_sampled(heap);
+    let Some(start) = may_stay.then(|| timed(SlowPath::Resize, new, resize)).flatten() else {
+        countdown.move_to(mark);
+        return None;
+    };
+    if is_sampled(heap) && new > old {
+        samples::forget(block);
+        pick.inspect(|&pick| sys::keeping_errno(|| samples::remember(block, new, pick)));
+    } else if is_sampled(heap) {
+        samples::shrink(block, new);
+    }
+    if Watchers::now().has(Watcher::EveryCall) {
+        let address = start.as_ptr() as usize;
+        freed(block, old_usable);
+        allocated(address, usable_size(address, new));
+    }
+    Some(start)
+}
+
+/// A block's size after rounding, which is what its free will report.
+fn usable_size(block: usize, size: usize) -> usize {
+    heap::find(block).map_or(size, |entry| entry.layout().size())
+}
+
+fn allocated(address: usize, size: usize) {
+    single_call(ThreadBytes { allocated: size as u64, freed: 0 }, || Event::Allocated {
+        address,
+        size,
+    });
+}
+
+fn freed(address: usize, size: usize) {
+    single_call(ThreadBytes { allocated: 0, freed: size as u64 }, || Event::Freed {
+        address,
+        size,
+    });
+}
+
+fn single_call(bytes: ThreadBytes, event: impl Fn() -> Event) {
+    sys::keeping_errno(|| {
+        threads::count(bytes);
+        if profile::traces_calls() && !trace::send(false, event) {
+            trace::refresh();
+        }
+    });
+}
+
+/// Runs a slow path, and tells those who want to know how long it took.
+#[inline]
+fn timed<R>(path: SlowPath, size: usize, work: impl FnOnce() -> R) -> R {
+    let is_traced = trace::has_collectors() && trace::poll();
+    let is_sampling = profile::is_sampling();
+    if !is_traced && !is_sampling {
+        return work();
+    }
+    let start = sys::now();
+    let result = work();
+    let took = sys::now().saturating_sub(start);
+    sys::keeping_errno(|| {
+        if is_sampling {
+            samples::spend(took);
+        }
+        if is_traced {
+            trace::send(true, || Event::SlowPath { path, size, start, took });
+        }
+        if is_traced || profile::is_running() {
+            history::record(start);
+        }
+    });
+    result
+}
+
+/// # Safety
+/// As [`ForkPhase::apply`].
+pub(super) unsafe fn on_fork(phase: ForkPhase) {
+    // SAFETY: the caller's promise. Reports do not fork, so this thread is not writing one.
+    unsafe {
+        #[cfg(feature = "perfetto")]
+        trace::timeline::on_fork(phase);
+        profile::on_fork(phase);
+        super::services::on_fork(phase);
+    }
+}

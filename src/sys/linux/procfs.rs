@@ -1,0 +1,1 @@
+//! What `/proc/self` says about our own pages and threads.

@@ -1,0 +1,1 @@
+//! Memory that a device uses behind the host.
