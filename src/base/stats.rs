@@ -7,7 +7,7 @@ use crate::base::units::{Bytes, NodeId};
 
 /// What the root of the crate exports.
 pub(crate) mod api {
-    pub use super::{HeapStats, NodeStats, Stats};
+    pub use super::{ArenaKind, ArenaStats, HeapStats, NodeStats, Stats};
 }
 
 /// What an allocator holds, and has held.
@@ -123,8 +123,24 @@ pub struct NodeStats {
     pub pool: Option<PoolCounts>,
 }
 
+impl Default for NodeStats {
+    fn default() -> Self {
+        Self {
+            node: None,
+            backend: Name::new(""),
+            memory: Stats::default(),
+            charged: 0,
+            slab_slack: 0,
+            remote_frees: 0,
+            frees: 0,
+            spills: 0,
+            pool: None,
+        }
+    }
+}
+
 /// The result of [`stats`](crate::stats).
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct HeapStats {
@@ -134,6 +150,36 @@ pub struct HeapStats {
     pub nodes: Vec<NodeStats>,
     /// The soft limit.
     pub soft_limit: Option<usize>,
+    /// The program's own arenas and pools, oldest first.
+    pub arenas: Vec<ArenaStats>,
+}
+
+/// Which allocator of the toolkit an [`ArenaStats`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum ArenaKind {
+    /// A [`Bfc`](crate::Bfc).
+    Bfc,
+    /// A [`Pool`](crate::Pool).
+    Pool,
+}
+
+/// The figures of one arena or pool.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct ArenaStats {
+    /// The name from its builder.
+    pub name: Name,
+    /// The node of its source, if that has one.
+    pub node: Option<NodeId>,
+    /// Whether it is an arena or a pool.
+    pub kind: ArenaKind,
+    /// Whether its resident memory counts towards the process's limits, and its node's.
+    pub counts: bool,
+    /// The memory.
+    pub memory: Stats,
 }
 
 /// The highest figures since they were last reset.

@@ -80,7 +80,12 @@ pub fn stats() -> HeapStats {
     // Behind the guard the result is not counted, and can be had at the limit too.
     thread_cache::with_reentry_guard(|| {
         let nodes = nodes.iter().map(Some).map(sum).collect();
-        HeapStats { total: sum(None), nodes, soft_limit: PROCESS.soft_limit() }
+        HeapStats {
+            total: sum(None),
+            nodes,
+            soft_limit: PROCESS.soft_limit(),
+            ..HeapStats::default()
+        }
     })
 }
 

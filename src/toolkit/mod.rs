@@ -25,6 +25,7 @@ pub(crate) mod api {
     pub use super::pool::Pool;
     pub use super::rounder::Rounder;
     pub use super::source::Source;
+    pub use super::supplier::Location;
     pub use super::tracking::Tracking;
     pub use super::{bfc, device, pool, rounder, source, tracking};
 }

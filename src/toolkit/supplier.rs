@@ -21,7 +21,25 @@ pub(crate) struct Acquired {
     pub align: usize,
 }
 
+/// Where a block lies in the regions that its allocator took from the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Location {
+    /// The address that the source gave for the region in which the block starts.
+    pub region: usize,
+    /// The size of that region. Only where regions merge can the block reach past it.
+    pub region_size: usize,
+    /// How far into the region the block starts.
+    pub offset: usize,
+}
+
 impl Acquired {
+    /// The location of `address`, which is inside this region.
+    #[inline]
+    pub(crate) fn locate(&self, address: usize) -> Location {
+        Location { region: self.address, region_size: self.size, offset: address - self.address }
+    }
+
     pub(crate) fn end(&self) -> usize {
         self.address + self.size
     }

@@ -5,6 +5,7 @@ mod collections;
 mod concurrency;
 mod conformance;
 mod fakes;
+mod handles;
 mod model;
 mod pages;
 mod pool;

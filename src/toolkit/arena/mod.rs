@@ -16,6 +16,7 @@ use crate::toolkit::error::{AllocError, Misuse};
 use crate::toolkit::pool::Pool;
 use crate::toolkit::rounder::Rounder;
 use crate::toolkit::source::{HostSource, Refusal, Source};
+use crate::toolkit::supplier::Location;
 
 /// A cheap owned handle to an allocator. Collections that hold one keep it alive, so they can move
 /// to other threads and be held across `.await`.
@@ -92,6 +93,9 @@ pub trait Arena: sealed::Sealed + Send + Sync {
     /// # Safety
     /// Likewise.
     unsafe fn resize_in_place(&self, address: usize, size: usize) -> Result<bool, Misuse>;
+
+    /// As [`Bfc::locate`].
+    fn locate(&self, address: usize) -> Result<Location, Misuse>;
 }
 
 macro_rules! implement_arena {
@@ -111,6 +115,10 @@ macro_rules! implement_arena {
             unsafe fn resize_in_place(&self, address: usize, size: usize) -> Result<bool, Misuse> {
                 // SAFETY: the caller's promise.
                 unsafe { <$target>::resize_in_place(self, address, size) }
+            }
+            #[inline]
+            fn locate(&self, address: usize) -> Result<Location, Misuse> {
+                <$target>::locate(self, address)
             }
         }
     )*};
@@ -159,6 +167,12 @@ impl<A: Arena> Lease<A> {
     /// The size that was asked for.
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    /// The block's region, and its offset there.
+    #[inline]
+    pub fn locate(&self) -> Location {
+        self.arena.locate(self.address).unwrap_or_else(|misuse| misuse.abort(&"arena".into()))
     }
 
     /// Gives the block a new size without moving it, or returns false and leaves it as it is.

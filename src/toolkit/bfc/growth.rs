@@ -13,6 +13,11 @@ use crate::toolkit::supplier::{Acquired, Allocation};
 
 /// An arena doubles, by no more than this at a time.
 const LARGEST_STEP: usize = 64 << 20;
+/// Where regions do not merge, each strands a tail. So a large arena takes fewer and larger ones:
+/// up to this share of what it has,
+const SEPARATE_STEP_SHARE: usize = 8;
+/// and up to this size.
+const LARGEST_SEPARATE_STEP: usize = 1 << 30;
 /// How long a request waits for another thread's region before it gets one of its own.
 const COURTESY: Duration = Duration::from_millis(250);
 /// How long it waits for other threads' errands before it fails. Only a deadlock takes this long.
@@ -160,11 +165,28 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         if self.fixed || !(1..=most).contains(&site.least) || !site.address.is_none_or(placeable) {
             return Err(Cause::Limit);
         }
-        let step = state.chunks.capacity.clamp(1, LARGEST_STEP);
-        let size = self.tidy(site.least.max(step), HUGE_PAGE).min(most);
+        let wanted = self.tidy(site.least.max(self.step(state)), HUGE_PAGE).min(most);
+        let size = self.without_tail(site, wanted);
         let region = self.transit(state, size, || self.back_off(site, size));
         let region = region.map_err(Cause::Refused)?;
         self.adopt(state, region).map(|()| region.address)
+    }
+
+    fn step(&self, state: &State) -> usize {
+        let held = state.chunks.capacity;
+        let share = if self.supplier.can.merges { 0 } else { held / SEPARATE_STEP_SHARE };
+        held.clamp(1, LARGEST_STEP).max(share.min(LARGEST_SEPARATE_STEP))
+    }
+
+    /// At most `size`. A region that will not merge is cut to a whole number of blocks like the one
+    /// at hand, since more of them are the likeliest requests to follow.
+    fn without_tail(&self, site: Site, size: usize) -> usize {
+        if self.supplier.can.merges {
+            return size;
+        }
+        let stride = site.least.checked_next_multiple_of(site.align).unwrap_or(usize::MAX);
+        let tail = (size - site.least) % stride;
+        self.tidy(size - tail, 1).min(size)
     }
 
     fn tidy(&self, size: usize, unit: usize) -> usize {
@@ -184,8 +206,8 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
             if outcome.is_ok() || size == least {
                 return outcome;
             }
-            size =
-                if size > HUGE_PAGE { self.tidy(size / 2, 1).min(size - 1) } else { 0 }.max(least);
+            let half = if size > HUGE_PAGE { self.tidy(size / 2, 1).min(size - 1) } else { 0 };
+            size = self.without_tail(site, half.max(least));
         }
     }
 

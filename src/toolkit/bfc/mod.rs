@@ -29,7 +29,7 @@ use crate::toolkit::hooks::Hooks;
 use crate::toolkit::inventory::{Inventory, Piece};
 use crate::toolkit::rounder::{MultipleOf, Rounder};
 use crate::toolkit::source::{Mapped, Source};
-use crate::toolkit::supplier::{Allocation, Supplier};
+use crate::toolkit::supplier::{Allocation, Location, Supplier};
 
 /// A thread-safe arena that cuts each block from the smallest free chunk that fits, and merges
 /// what is freed. Both take constant time. Dropping it returns every region to its source.
@@ -89,6 +89,14 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
     pub fn block(&self, address: usize) -> Result<Piece, Misuse> {
         let state = self.state.lock();
         Ok(piece(&state.chunks.table[state.block(address)?]))
+    }
+
+    /// The region of the block at `address`, and its offset there.
+    #[inline]
+    pub fn locate(&self, address: usize) -> Result<Location, Misuse> {
+        let state = self.state.lock();
+        state.block(address)?;
+        Ok(state.regions[state.regions_below(address + 1) - 1].locate(address))
     }
 
     /// The arena's name.

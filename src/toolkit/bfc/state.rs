@@ -88,6 +88,7 @@ impl State {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn block(&self, address: usize) -> Result<ChunkId, Misuse> {
         self.index.find(&self.chunks.table, address).ok_or_else(|| self.misuse(address))
     }
@@ -132,6 +133,7 @@ impl State {
         Some(self.regions.remove(self.regions_below(removed.start)))
     }
 
+    #[inline]
     pub(super) fn regions_below(&self, address: usize) -> usize {
         self.regions.partition_point(|region| region.address < address)
     }

@@ -25,7 +25,7 @@ use crate::toolkit::hooks::Hooks;
 use crate::toolkit::inventory::{Inventory, Piece};
 use crate::toolkit::rounder::{Geometric, Rounder};
 use crate::toolkit::source::{Mapped, Refusal, Source};
-use crate::toolkit::supplier::{Acquired, Allocation, Supplier};
+use crate::toolkit::supplier::{Acquired, Allocation, Location, Supplier};
 
 /// Buffers are aligned to at least a cache line, so that most requests of a size can share them.
 const LEAST_ALIGN: usize = 64;
@@ -85,6 +85,13 @@ impl<S: Source, R: Rounder> Pool<S, R> {
     pub unsafe fn resize_in_place(&self, address: usize, size: usize) -> Result<bool, Misuse> {
         let wanted = self.buffer_size(size, 1);
         Ok(wanted == Ok(self.state.lock().shelves.live(address)?.1))
+    }
+
+    /// The region of the buffer at `address`. A buffer is a whole region, so the offset is 0.
+    #[inline]
+    pub fn locate(&self, address: usize) -> Result<Location, Misuse> {
+        let (_, region_size) = self.state.lock().shelves.live(address)?;
+        Ok(Location { region: address, region_size, offset: 0 })
     }
 
     /// The pool's name.

@@ -8,8 +8,10 @@
 //! | [`Mapped`] | anonymous mappings, optionally placed on NUMA nodes |
 //! | [`System`] | blocks of the system allocator |
 //! | [`Lent`] | a buffer that the caller lends |
+//! | [`Handles`] | objects that have no address, such as Vulkan's device memory |
 //! | [`Visited`] | another source's, shown to a [`Visitor`] that pins or registers them |
 
+mod handles;
 mod lent;
 mod mapped;
 mod system;
@@ -18,6 +20,7 @@ mod visited;
 use core::fmt;
 use std::sync::Arc;
 
+pub use handles::{HandleAllocator, Handles};
 pub use lent::Lent;
 pub use mapped::Mapped;
 pub use system::System;
