@@ -32,6 +32,8 @@ pub struct Config {
     pub(crate) profile_interval: Option<usize>,
     pub(crate) report: Option<ReportPath>,
     pub(crate) report_every: Option<Duration>,
+    pub(crate) control: bool,
+    pub(crate) python_arenas: bool,
     pub(crate) factories: &'static [Factory],
     pub(crate) visitors: VisitorList,
 }
@@ -78,6 +80,8 @@ impl Config {
             profile_interval: None,
             report: None,
             report_every: None,
+            control: false,
+            python_arenas: false,
             factories: &[],
             visitors: VisitorList(&[]),
         }
@@ -150,6 +154,18 @@ impl Config {
     /// `NODALLOC_REPORT_EVERY`: also writes the report at this interval, unless it is zero.
     pub const fn report_every(self, interval: Duration) -> Self {
         Self { report_every: if interval.is_zero() { None } else { Some(interval) }, ..self }
+    }
+
+    /// `NODALLOC_CONTROL`: opens the socket through which the command `nodalloc` looks inside this
+    /// process. Only the same user and root may use it. It costs two threads, and needs Linux.
+    pub const fn control(self, control: bool) -> Self {
+        Self { control, ..self }
+    }
+
+    /// `NODALLOC_PYTHON_ARENAS`: where nodalloc replaces `malloc`, CPython takes the arenas for its
+    /// small objects from this heap too. They then count towards the limits.
+    pub const fn python_arenas(self, python_arenas: bool) -> Self {
+        Self { python_arenas, ..self }
     }
 
     /// Factories that join the built-in and the linked ones.

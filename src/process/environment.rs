@@ -13,7 +13,7 @@ const PREFIX: &str = "NODALLOC_";
 
 type Setter = fn(&mut Config, &[u8]) -> Result<(), ParseError>;
 
-const VARIABLES: [(&str, Setter); 13] = [
+const VARIABLES: [(&str, Setter); 15] = [
     ("LOG", |c, value| settings::log_level(text(value)).map(|level| c.log = level)),
     ("BACKEND", |c, value| {
         BackendChoice(text(value)).check()?;
@@ -34,6 +34,8 @@ const VARIABLES: [(&str, Setter); 13] = [
     ("REPORT_EVERY", |c, value| {
         optional(text(value), duration).map(|every| *c = c.report_every(every.unwrap_or_default()))
     }),
+    ("CONTROL", |c, value| switch(text(value)).map(|on| c.control = on)),
+    ("PYTHON_ARENAS", |c, value| switch(text(value)).map(|on| c.python_arenas = on)),
 ];
 
 /// Bytes that are not UTF-8 become text that no setting accepts.
@@ -97,12 +99,39 @@ impl Config {
         self
     }
 
-    /// Applies one `NAME=value`. An empty value counts as unset.
+    /// The names of the variables, without `NODALLOC_`.
+    pub fn variables() -> impl Iterator<Item = &'static str> {
+        VARIABLES.iter().map(|&(name, _)| name)
+    }
+
+    /// These settings with one changed, as the variable `NODALLOC_<name>` would change it. A path or
+    /// a back end's name is copied and never freed.
+    ///
+    /// ```
+    /// assert!(nodalloc::Config::new().with_variable("SOFT_LIMIT", "80%").is_ok());
+    /// assert!(nodalloc::Config::new().with_variable("NUMA", "far").is_err());
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such variable, or it does not take this value.
+    pub fn with_variable(mut self, name: &str, value: &str) -> Result<Self, ParseError> {
+        match self.set(name, value.as_bytes()) {
+            Ok(()) => Ok(self),
+            Err(Complaint::Bad(_, _, error)) => Err(error),
+            Err(Complaint::Unknown(_)) => Err(ParseError("the name of a setting")),
+        }
+    }
+
+    /// Applies one `NAME=value`.
     pub(super) fn apply(&mut self, entry: &[u8]) -> Result<(), Complaint> {
         let Some(entry) = entry.strip_prefix(PREFIX.as_bytes()) else { return Ok(()) };
         let mut halves = entry.splitn(2, |&byte| byte == b'=');
         let name = text(halves.next().unwrap_or_default());
-        let value = halves.next().unwrap_or_default();
+        self.set(name, halves.next().unwrap_or_default())
+    }
+
+    /// An empty value counts as unset.
+    fn set(&mut self, name: &str, value: &[u8]) -> Result<(), Complaint> {
         let known = VARIABLES.iter().find(|(known, _)| settings::same_word(known, name));
         let &(name, set) = known.ok_or(Complaint::Unknown(name.into()))?;
         if settings::clean(text(value)).is_empty() {

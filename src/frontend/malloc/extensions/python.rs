@@ -1,0 +1,73 @@
+//! CPython keeps small objects in arenas that it maps itself. This has it take them from our heap.
+
+use core::ffi::{CStr, c_void};
+use core::mem::{MaybeUninit, transmute};
+use core::ptr::{self, NonNull};
+use std::sync::OnceLock;
+
+use crate::frontend::malloc;
+use crate::process::ProcessState;
+use crate::{heap, sys};
+
+/// CPython cuts an arena into pools of at most this size, and skips to the first that is aligned.
+const POOL_SIZE: usize = 16 << 10;
+
+type Free = unsafe extern "C" fn(context: *mut c_void, arena: *mut u8, size: usize);
+
+/// `PyObjectArenaAllocator`, which is the same since CPython 3.4.
+#[repr(C)]
+struct ArenaAllocator {
+    context: *mut c_void,
+    allocate: unsafe extern "C" fn(context: *mut c_void, size: usize) -> *mut u8,
+    free: Free,
+}
+
+/// Frees the arenas that CPython made before ours was in force.
+static EARLIER_FREE: OnceLock<Free> = OnceLock::new();
+
+/// Arenas are whole pages. An embedded CPython that is initialised again forgets its allocator and
+/// unmaps them, which then costs only their addresses.
+extern "C" fn allocate(_: *mut c_void, size: usize) -> *mut u8 {
+    let align = POOL_SIZE.max(sys::page_size());
+    malloc::memalign(align, size.checked_next_multiple_of(align).unwrap_or(usize::MAX))
+}
+
+unsafe extern "C" fn free(context: *mut c_void, arena: *mut u8, size: usize) {
+    match EARLIER_FREE.get().filter(|_| heap::find(arena.addr()).is_none()) {
+        // SAFETY: the arena is not in our heap, so the earlier allocator made it, with this context.
+        Some(earlier_free) => unsafe { earlier_free(context, arena, size) },
+        // SAFETY: the arena is from `allocate`, and CPython is done with it.
+        None => unsafe { malloc::free(arena) },
+    }
+}
+
+/// CPython's function that reads or writes an [`ArenaAllocator`], if this program has it.
+fn accessor(name: &CStr) -> Option<unsafe extern "C" fn(*mut ArenaAllocator)> {
+    // SAFETY: `name` is a C string, and both functions that it can name have this type.
+    unsafe {
+        let function = NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()));
+        // The program's own first `dlerror` must not report our search.
+        libc::dlerror();
+        function.map(|function| transmute::<NonNull<c_void>, _>(function))
+    }
+}
+
+/// Runs at load, so before `main` starts the interpreter.
+pub extern "C" fn adopt_python_arenas() {
+    malloc::start_heap();
+    if !ProcessState::global().config().python_arenas {
+        return;
+    }
+    let Some(get) = accessor(c"PyObject_GetArenaAllocator") else { return };
+    let Some(set) = accessor(c"PyObject_SetArenaAllocator") else { return };
+    let mut earlier = MaybeUninit::uninit();
+    // SAFETY: CPython allows the call before it is initialised, and fills in every field.
+    let earlier = unsafe {
+        get(earlier.as_mut_ptr());
+        earlier.assume_init()
+    };
+    if EARLIER_FREE.set(earlier.free).is_ok() {
+        // SAFETY: CPython copies the value, and `free` takes the earlier allocator's arenas too.
+        unsafe { set(ptr::from_mut(&mut ArenaAllocator { allocate, free, ..earlier })) };
+    }
+}
