@@ -61,6 +61,7 @@ impl fmt::Display for NodeId {
 /// use nodalloc::{NodeId, NodeSet};
 /// let nodes: NodeSet = [0, 1, 2, 5].map(NodeId::new).into_iter().collect();
 /// assert_eq!(nodes.to_string(), "0-2,5");
+/// assert_eq!(nodes.into_iter().map(NodeId::index).collect::<Vec<_>>(), [0, 1, 2, 5]);
 /// ```
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct NodeSet {
@@ -85,12 +86,16 @@ impl NodeSet {
     /// This set and `node`.
     #[must_use]
     pub const fn with(mut self, node: NodeId) -> Self {
+        self.insert(node);
+        self
+    }
+
+    pub(crate) const fn insert(&mut self, node: NodeId) {
         if node.index() < NodeId::LIMIT {
             self.words[node.index() / 64] |= 1 << (node.index() % 64);
         } else {
             self.impossible = Some(node);
         }
-        self
     }
 
     /// Whether `node` is a member.
@@ -112,15 +117,50 @@ impl NodeSet {
     }
 
     /// The members, lowest first.
-    pub fn iter(&self) -> impl Iterator<Item = NodeId> + use<> {
-        let members = self.words.into_iter().enumerate().flat_map(|(at, mut word)| {
-            core::iter::from_fn(move || {
-                let bit = (word != 0).then(|| word.trailing_zeros())?;
-                word &= word - 1;
-                Some(NodeId(at as u16 * 64 + bit as u16))
-            })
-        });
-        members.chain(self.impossible)
+    pub fn iter(&self) -> Nodes {
+        Nodes { rest: *self, word: 0 }
+    }
+}
+
+/// The members of a [`NodeSet`], lowest first.
+#[derive(Clone, Debug)]
+pub struct Nodes {
+    rest: NodeSet,
+    /// The words before this one are empty.
+    word: usize,
+}
+
+impl Iterator for Nodes {
+    type Item = NodeId;
+
+    fn next(&mut self) -> Option<NodeId> {
+        while let Some(bits) = self.rest.words.get_mut(self.word) {
+            if *bits != 0 {
+                let bit = bits.trailing_zeros();
+                *bits &= *bits - 1;
+                return Some(NodeId(self.word as u16 * 64 + bit as u16));
+            }
+            self.word += 1;
+        }
+        self.rest.impossible.take()
+    }
+}
+
+impl IntoIterator for NodeSet {
+    type Item = NodeId;
+    type IntoIter = Nodes;
+
+    fn into_iter(self) -> Nodes {
+        self.iter()
+    }
+}
+
+impl IntoIterator for &NodeSet {
+    type Item = NodeId;
+    type IntoIter = Nodes;
+
+    fn into_iter(self) -> Nodes {
+        self.iter()
     }
 }
 

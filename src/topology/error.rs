@@ -1,6 +1,7 @@
-//! Why memory cannot be put on a node.
+//! Why memory cannot be put on a node, or a thread kept there.
 
 use core::fmt::{self, Write};
+use std::io;
 
 use arrayvec::ArrayString;
 
@@ -16,9 +17,11 @@ pub enum NodeProblem {
     NoMemory,
     /// The process's cpuset does not include its memory.
     NotAllowed,
+    /// It has no CPU that this process may use.
+    NoCpus,
 }
 
-/// A node that cannot hold this process's memory. The message names those that can.
+/// A node that cannot hold this process's memory or run its threads. The message names those that can.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NodeError {
     node: NodeId,
@@ -52,6 +55,7 @@ impl fmt::Display for NodeError {
             NodeProblem::Missing => "does not exist; this machine has nodes",
             NodeProblem::NoMemory => "has no memory; this process may use nodes",
             NodeProblem::NotAllowed => "is outside the cpuset; this process may use nodes",
+            NodeProblem::NoCpus => "has no CPU that this process may use; it may run on nodes",
         };
         let more = if self.cut { "..." } else { "" };
         write!(f, "node {} {problem} {}{more}", self.node, self.others)
@@ -59,3 +63,43 @@ impl fmt::Display for NodeError {
 }
 
 impl core::error::Error for NodeError {}
+
+/// Why [`Topology::confine_thread`](super::Topology::confine_thread) failed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum ConfineError {
+    /// The node does not exist, or has no CPU that this process may use.
+    Node(NodeError),
+    /// The kernel or a system call filter forbids `sched_setaffinity`.
+    Refused {
+        /// The node that was asked for.
+        node: NodeId,
+        /// The system's answer.
+        cause: io::Error,
+    },
+    /// The topology describes another machine.
+    OtherMachine,
+}
+
+impl fmt::Display for ConfineError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("cannot confine this thread")?;
+        match self {
+            Self::Node(error) => write!(f, ": {error}"),
+            Self::Refused { node, cause } => {
+                write!(f, " to node {node}: sched_setaffinity is refused or filtered: {cause}")
+            }
+            Self::OtherMachine => f.write_str(": the topology describes another machine"),
+        }
+    }
+}
+
+impl core::error::Error for ConfineError {
+    fn source(&self) -> Option<&(dyn core::error::Error + 'static)> {
+        match self {
+            Self::Node(error) => Some(error),
+            Self::Refused { cause, .. } => Some(cause),
+            Self::OtherMachine => None,
+        }
+    }
+}

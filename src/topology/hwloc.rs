@@ -11,9 +11,11 @@ use hwlocality::memory::attribute::MemoryAttribute;
 use hwlocality::object::TopologyObject;
 use hwlocality::object::types::ObjectType;
 use hwlocality::topology::Topology;
+use hwlocality::topology::builder::BuildFlags;
 
 use super::error::{NodeError, NodeProblem};
 use crate::base::units::{NodeId, NodeSet};
+use crate::sys;
 
 /// What makes one node's memory better than another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +60,14 @@ impl fmt::Display for Error {
     }
 }
 
-impl core::error::Error for Error {}
+impl core::error::Error for Error {
+    fn source(&self) -> Option<&(dyn core::error::Error + 'static)> {
+        match self {
+            Self::Node(error) => Some(error),
+            Self::NotReported(_) | Self::OtherMachine | Self::Hwloc { .. } => None,
+        }
+    }
+}
 
 fn failed(task: impl fmt::Display, cause: impl fmt::Display) -> Error {
     Error::Hwloc { task: task.to_string(), cause: cause.to_string() }
@@ -80,7 +89,14 @@ pub struct Machine(Topology);
 impl Machine {
     /// The machine that this process runs on.
     pub fn detect() -> Result<Self, Error> {
-        Topology::new().map(Self).map_err(|cause| failed("read this machine", cause))
+        const TASK: &str = "read this machine";
+        let mut builder = Topology::builder();
+        if sys::forbids_affinity() {
+            // On x86, hwloc would visit each CPU to question it.
+            let flagged = builder.with_flags(BuildFlags::DONT_CHANGE_BINDING);
+            builder = flagged.map_err(|cause| failed(TASK, cause))?;
+        }
+        builder.build().map(Self).map_err(|cause| failed(TASK, cause))
     }
 
     /// The machine in a file from `lstopo machine.xml`.
@@ -164,8 +180,11 @@ impl Machine {
             // hwloc would report success and do nothing.
             return Err(Error::OtherMachine);
         }
-        let bound = self.0.bind_cpu(&self.cpuset(node)?, CpuBindingFlags::THREAD);
-        bound.map_err(|cause| failed(format_args!("bind this thread to node {node}"), cause))
+        let (cpus, task) = (self.cpuset(node)?, format_args!("bind this thread to node {node}"));
+        if sys::forbids_affinity() {
+            return Err(failed(task, "a system call filter forbids sched_setaffinity"));
+        }
+        self.0.bind_cpu(&cpus, CpuBindingFlags::THREAD).map_err(|cause| failed(task, cause))
     }
 
     /// Runs `work` on a new thread that is confined to `node`, and waits for it.

@@ -5,13 +5,14 @@
 //! which costs locality and never correctness.
 
 use core::fmt;
-use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU64, Ordering::Relaxed};
 use std::io;
 use std::path::Path;
 
 use allocator_api2::vec::Vec;
 
 use super::error::{NodeError, NodeProblem};
+use super::groups::{self, CpuGroup};
 use super::sysfs::{self, Sysfs};
 use crate::base::debug::{self, Event};
 use crate::base::units::{NodeId, NodeSet};
@@ -38,13 +39,20 @@ pub struct Topology {
     /// The lowest usable node.
     first: AtomicU16,
     /// By CPU number.
-    cpu_nodes: Vec<Option<NodeId>, Pages>,
+    cpus: Vec<Cpu, Pages>,
     /// By node number. Empty where there is one node.
     records: Vec<Record, Pages>,
     /// A row and a column for each node, in the order of their numbers.
     distances: Vec<u8, Pages>,
     /// Whether this is the machine that the process runs on.
     live: bool,
+}
+
+#[derive(Default)]
+struct Cpu {
+    node: Option<NodeId>,
+    /// One more than the index of its group, or 0 until someone has asked about its node.
+    group: AtomicU8,
 }
 
 #[derive(Default)]
@@ -57,7 +65,7 @@ struct Record {
 }
 
 /// An empty table with room for `len` entries, or `None` if the kernel has no memory for it.
-fn table<T>(len: usize) -> Option<Vec<T, Pages>> {
+pub(super) fn table<T>(len: usize) -> Option<Vec<T, Pages>> {
     let mut table = Vec::new_in(Pages);
     table.try_reserve_exact(len).ok().map(|()| table)
 }
@@ -91,7 +99,11 @@ impl Topology {
             let cause = io::Error::from_raw_os_error(errno.0);
             error(cause.kind(), &cause)
         })?;
-        Self::read(&sysfs, nodes).ok_or_else(|| error(io::ErrorKind::InvalidData, &"no nodes"))
+        let topology = Self::read(&sysfs, nodes);
+        let topology = topology.ok_or_else(|| error(io::ErrorKind::InvalidData, &"no nodes"))?;
+        // The copy may be gone by the time that someone asks.
+        nodes.iter().for_each(|node| topology.find_groups(&sysfs, node));
+        Ok(topology)
     }
 
     /// This machine, as a process would see it whose cpuset allows the memory of these nodes.
@@ -108,7 +120,7 @@ impl Topology {
             with_memory: nodes,
             usable: Default::default(),
             first: AtomicU16::new(0),
-            cpu_nodes: Vec::new_in(Pages),
+            cpus: Vec::new_in(Pages),
             records: Vec::new_in(Pages),
             distances: Vec::new_in(Pages),
             live: false,
@@ -122,8 +134,8 @@ impl Topology {
         let allowed = sys::allowed_nodes().unwrap_or_default();
         let node = allowed.iter().next().unwrap_or_default();
         let mut topology = Self::empty(NodeSet::EMPTY.with(node));
-        if let Some(cpu_nodes) = table(sys::CPU_LIMIT) {
-            topology.cpu_nodes = cpu_nodes;
+        if let Some(cpus) = table(sys::CPU_LIMIT) {
+            topology.cpus = cpus;
             sys::all_allowed_cpus(|cpu| {
                 topology.add_cpu(cpu, node);
                 true
@@ -133,14 +145,14 @@ impl Topology {
     }
 
     fn add_cpu(&mut self, cpu: usize, node: NodeId) {
-        self.cpu_nodes.resize(self.cpu_nodes.len().max(cpu + 1), None);
-        self.cpu_nodes[cpu] = Some(node);
+        self.cpus.resize_with(self.cpus.len().max(cpu + 1), Cpu::default);
+        self.cpus[cpu].node = Some(node);
     }
 
     fn read(sysfs: &Sysfs<'_>, nodes: NodeSet) -> Option<Self> {
         let (count, last) = (nodes.len(), nodes.iter().last()?);
         let mut topology = Self::empty(nodes);
-        topology.cpu_nodes = table(sys::CPU_LIMIT)?;
+        topology.cpus = table(sys::CPU_LIMIT)?;
         for node in nodes.iter() {
             sysfs.cpus(node, |cpu| topology.add_cpu(cpu, node));
         }
@@ -206,8 +218,8 @@ impl Topology {
     }
 
     /// The CPUs of `node`, lowest first.
-    pub fn cpus(&self, node: NodeId) -> impl Iterator<Item = usize> {
-        (0..self.cpu_nodes.len()).filter(move |&cpu| self.node_of_cpu(cpu) == Some(node))
+    pub fn cpus(&self, node: NodeId) -> impl Iterator<Item = usize> + Clone {
+        (0..self.cpus.len()).filter(move |&cpu| self.node_of_cpu(cpu) == Some(node))
     }
 
     /// How many CPUs `node` has.
@@ -218,7 +230,44 @@ impl Topology {
     /// The node that `cpu` is on, if it was online when the topology was read.
     #[inline]
     pub fn node_of_cpu(&self, cpu: usize) -> Option<NodeId> {
-        *self.cpu_nodes.get(cpu)?
+        self.cpus.get(cpu)?.node
+    }
+
+    /// The group of `cpu` within its node. It takes no lock and does not allocate. The first call
+    /// for a node of more than 64 CPUs reads its caches from sysfs.
+    #[inline]
+    pub fn cpu_group(&self, cpu: usize) -> CpuGroup {
+        self.known_group(cpu).unwrap_or_else(|| self.first_group_in_node(cpu))
+    }
+
+    #[inline]
+    fn known_group(&self, cpu: usize) -> Option<CpuGroup> {
+        let index = self.cpus.get(cpu)?.group.load(Relaxed).checked_sub(1)?;
+        Some(CpuGroup::wrapping(index.into()))
+    }
+
+    #[cold]
+    fn first_group_in_node(&self, cpu: usize) -> CpuGroup {
+        if let Some(node) = self.node_of_cpu(cpu) {
+            self.find_groups(&Sysfs(&"/sys"), node);
+        }
+        // Only a CPU that came online later is unknown.
+        self.known_group(cpu).unwrap_or(CpuGroup::wrapping(cpu))
+    }
+
+    /// Threads that come here together store the same answers.
+    fn find_groups(&self, sysfs: &Sysfs<'_>, node: NodeId) {
+        let assign = |cpu: usize, group: CpuGroup| {
+            self.cpus[cpu].group.store(group.index() as u8 + 1, Relaxed);
+        };
+        if groups::divide(sysfs, self.cpus(node), assign).is_none() {
+            self.cpus(node).zip(0..).for_each(|(cpu, rank)| assign(cpu, CpuGroup::wrapping(rank)));
+        }
+    }
+
+    /// Whether this is the machine that the process runs on.
+    pub(super) fn is_live(&self) -> bool {
+        self.live
     }
 
     /// The firmware's cost of reaching `to` from `from`, where a node is 10 from itself.

@@ -1,14 +1,20 @@
 //! The machine's nodes, CPUs and distances, and how much of it this process may use.
 
+mod affinity;
 mod cgroup;
 mod error;
+mod groups;
 #[cfg(feature = "hwloc")]
 pub mod hwloc;
 mod machine;
 mod residence;
 mod sysfs;
 
-pub(crate) use cgroup::{memory_limit, resolve};
-pub use error::{NodeError, NodeProblem};
+#[allow(unused_imports)]
+pub(crate) use cgroup::{memory_charged, memory_limit, resolve};
+#[allow(unused_imports)]
+pub use error::{ConfineError, NodeError, NodeProblem};
+#[allow(unused_imports)]
+pub use groups::CpuGroup;
 pub use machine::Topology;
 pub use residence::{Residence, nodes_of};

@@ -16,7 +16,12 @@ fn range(item: &str, limit: usize) -> Range<usize> {
 }
 
 fn add_nodes(nodes: &mut NodeSet, item: &str) {
-    *nodes = range(item, NodeId::LIMIT).map(|n| NodeId::new(n as u16)).fold(*nodes, NodeSet::with);
+    range(item, NodeId::LIMIT).for_each(|number| nodes.insert(NodeId::new(number as u16)));
+}
+
+/// Shows `visit` the CPUs that a file lists, and says whether it could be read.
+pub(super) fn read_cpus(path: fmt::Arguments<'_>, mut visit: impl FnMut(usize)) -> bool {
+    sys::read_fields(path, b',', |item| range(item, sys::CPU_LIMIT).for_each(&mut visit)).is_ok()
 }
 
 /// A place where sysfs is mounted.
@@ -40,9 +45,25 @@ impl Sysfs<'_> {
     }
 
     /// Shows `visit` the CPUs of `node`. Without the file it has none.
-    pub(super) fn cpus(&self, node: NodeId, mut visit: impl FnMut(usize)) {
-        let item = |item: &str| range(item, sys::CPU_LIMIT).for_each(&mut visit);
-        let _ = self.read(format_args!("node{node}/cpulist"), b',', item);
+    pub(super) fn cpus(&self, node: NodeId, visit: impl FnMut(usize)) {
+        read_cpus(format_args!("{}/devices/system/node/node{node}/cpulist", self.0), visit);
+    }
+
+    fn cpus_beside(&self, cpu: usize, file: fmt::Arguments<'_>, visit: impl FnMut(usize)) -> bool {
+        read_cpus(format_args!("{}/devices/system/cpu/cpu{cpu}/{file}", self.0), visit)
+    }
+
+    /// Shows `visit` the hyperthreads of the core of `cpu`.
+    pub(super) fn siblings(&self, cpu: usize, visit: impl FnMut(usize)) {
+        self.cpus_beside(cpu, format_args!("topology/thread_siblings_list"), visit);
+    }
+
+    /// Shows `visit` the CPUs that share the last-level cache of `cpu`. False if it has no caches.
+    pub(super) fn cache_sharers(&self, cpu: usize, mut visit: impl FnMut(usize)) -> bool {
+        // Caches are numbered from the innermost. Four levels, each split in two, make eight.
+        (0..8).rev().any(|index| {
+            self.cpus_beside(cpu, format_args!("cache/index{index}/shared_cpu_list"), &mut visit)
+        })
     }
 
     /// Fills in the distance from `node` to each node that is online, as far as the file says.

@@ -1,11 +1,10 @@
 //! What the host says about itself: the environment, and the kernel's small text files.
 
 use core::ffi::{CStr, c_char};
-use core::fmt::{self, Write};
+use core::fmt;
+use std::io::Write;
 
-use arrayvec::ArrayString;
-
-use super::{Errno, checked};
+use super::{Errno, Scratch, checked};
 
 /// Whether heaps can be built from mappings here.
 pub(crate) const MAPS_PAGES: bool = true;
@@ -52,9 +51,8 @@ struct File(libc::c_long);
 
 impl File {
     #[inline(never)]
-    fn open(path: fmt::Arguments<'_>) -> Result<Self, Errno> {
-        let mut text = ArrayString::<LONGEST_TEXT>::new();
-        write!(text, "{path}\0").map_err(|_| Errno(libc::ENAMETOOLONG))?;
+    fn open(path: fmt::Arguments<'_>, text: &mut [u8]) -> Result<Self, Errno> {
+        write!(&mut *text, "{path}\0").map_err(|_| Errno(libc::ENAMETOOLONG))?;
         let flags = libc::O_RDONLY | libc::O_CLOEXEC;
         // SAFETY: `text` ends with a zero.
         checked(|| unsafe { libc::syscall(libc::SYS_openat, libc::AT_FDCWD, text.as_ptr(), flags) })
@@ -78,14 +76,31 @@ impl Drop for File {
 
 /// Shows `visit` the pieces of a file's first line between `separator`s, or all its lines if that
 /// is a newline. Pieces that are empty, not UTF-8 or longer than [`LONGEST_TEXT`] are skipped.
-#[inline(never)]
 pub(crate) fn read_fields(
     path: fmt::Arguments<'_>,
     separator: u8,
     mut visit: impl FnMut(&str),
 ) -> Result<(), Errno> {
-    let file = File::open(path)?;
-    let mut buffer = [0; LONGEST_TEXT];
+    split_file(path, separator, &mut visit)
+}
+
+#[inline(never)]
+fn split_file(
+    path: fmt::Arguments<'_>,
+    separator: u8,
+    visit: &mut dyn FnMut(&str),
+) -> Result<(), Errno> {
+    // SAFETY: zeroes are bytes.
+    static BUFFER: Scratch<[u8; LONGEST_TEXT]> = unsafe { Scratch::zeroed() };
+    BUFFER.with(|buffer| split(&File::open(path, buffer)?, buffer, separator, visit))?
+}
+
+fn split(
+    file: &File,
+    buffer: &mut [u8],
+    separator: u8,
+    visit: &mut dyn FnMut(&str),
+) -> Result<(), Errno> {
     let (mut kept, mut overlong) = (0, false);
     loop {
         let read = file.read(&mut buffer[kept..])?;

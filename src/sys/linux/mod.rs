@@ -1,7 +1,9 @@
 //! Linux, with glibc or musl.
 
+mod affinity;
 #[cfg(any(feature = "preload", feature = "override-malloc"))]
 pub(crate) mod c;
+mod filter;
 mod host;
 mod introspect;
 mod memory;
@@ -9,8 +11,13 @@ mod numa;
 mod output;
 mod process;
 mod procfs;
+#[path = "../scratch.rs"]
+mod scratch;
+#[allow(dead_code)]
+mod spawn;
 mod thread;
 
+pub(crate) use affinity::*;
 pub(crate) use host::*;
 pub(crate) use introspect::*;
 pub(crate) use memory::*;
@@ -19,6 +26,8 @@ pub(crate) use output::*;
 pub(crate) use process::*;
 #[allow(unused_imports)]
 pub(crate) use procfs::*;
+pub(crate) use scratch::Scratch;
+pub(crate) use spawn::*;
 pub(crate) use thread::*;
 
 use super::Errno;
@@ -30,7 +39,7 @@ fn checked<T: PartialEq + From<i8>>(call: impl FnOnce() -> T) -> Result<T, Errno
     // SAFETY: the location is this thread's own.
     let before = unsafe { errno.read() };
     let result = call();
-    // SAFETY: as above.
+    // SAFETY: the location is still this thread's own.
     let after = unsafe { errno.replace(before) };
     if result == T::from(-1) { Err(Errno(after)) } else { Ok(result) }
 }

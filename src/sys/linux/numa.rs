@@ -1,8 +1,10 @@
 //! Memory policies, and where threads and pages are.
 
 use core::ffi::{c_int, c_ulong};
+use core::ops::Range;
 use core::ptr;
 
+use super::filter::Restricted;
 use super::{Errno, checked};
 use crate::base::units::{NodeId, NodeSet};
 use crate::sys::MemoryPolicy;
@@ -10,7 +12,8 @@ use crate::sys::MemoryPolicy;
 /// The kernel reads one bit fewer than it is told.
 const MAX_NODE: usize = NodeId::LIMIT + 1;
 
-/// Sets the policy for the pages of a range that are not resident yet.
+/// Sets the policy for the pages of a range that are not resident yet. This and the other
+/// calls that a system call filter might kill for return `EPERM` there, and are not made.
 pub(crate) fn bind(start: usize, size: usize, policy: &MemoryPolicy) -> Result<(), Errno> {
     let (mode, nodes) = match *policy {
         MemoryPolicy::Inherit => return Ok(()),
@@ -23,6 +26,7 @@ pub(crate) fn bind(start: usize, size: usize, policy: &MemoryPolicy) -> Result<(
         // The kernel would take an empty preference to mean "local".
         return Err(Errno(libc::EINVAL));
     }
+    Restricted::Mbind.check()?;
     let mode = mode as c_ulong;
     // SAFETY: the kernel only reads `mask`, and a policy changes no contents.
     checked(|| unsafe { libc::syscall(libc::SYS_mbind, start, size, mode, mask, MAX_NODE, 0usize) })
@@ -60,9 +64,6 @@ pub(crate) fn allowed_nodes() -> Result<NodeSet, Errno> {
     get_mempolicy(MPOL_F_MEMS_ALLOWED).map(|(_, nodes)| nodes)
 }
 
-/// Linux numbers its CPUs below this.
-pub(crate) const CPU_LIMIT: usize = 8192;
-
 /// The CPU that this thread was on a moment ago.
 #[inline]
 pub(crate) fn current_cpu() -> usize {
@@ -78,17 +79,6 @@ pub(crate) fn current_node() -> NodeId {
     NodeId::new(node as u16)
 }
 
-/// Whether `test` holds for every CPU that this thread may run on. False if the kernel will not say.
-pub(crate) fn all_allowed_cpus(mut test: impl FnMut(usize) -> bool) -> bool {
-    let mut mask = [0u64; CPU_LIMIT / 64];
-    let size = size_of_val(&mask);
-    // SAFETY: the kernel writes at most `size` bytes.
-    let read = checked(|| unsafe { libc::sched_getaffinity(0, size, mask.as_mut_ptr().cast()) });
-    let mut words = mask.iter().enumerate().filter(|(_, word)| **word != 0);
-    read.is_ok()
-        && words.all(|(at, word)| (0..64).all(|bit| word >> bit & 1 == 0 || test(at * 64 + bit)))
-}
-
 /// Tells `visit` the node of each of `count` pages from `start`, or `None` for one that has no
 /// memory of its own.
 pub(crate) fn page_nodes(
@@ -96,19 +86,70 @@ pub(crate) fn page_nodes(
     count: usize,
     mut visit: impl FnMut(Option<NodeId>),
 ) -> Result<(), Errno> {
-    const BATCH: usize = 256;
-    let page = super::page_size();
-    for first in (0..count).step_by(BATCH) {
-        let batch = BATCH.min(count - first);
-        let pages: [usize; BATCH] =
-            core::array::from_fn(|at| start.wrapping_add((first + at) * page));
-        let mut status: [c_int; BATCH] = [-1; BATCH];
-        let (pid, stay, flags) = (0usize, ptr::null::<c_int>(), 0usize);
-        // SAFETY: without target nodes the kernel moves nothing, and writes `batch` statuses.
-        checked(|| unsafe {
-            libc::syscall(libc::SYS_move_pages, pid, batch, &pages, stay, &raw mut status, flags)
-        })?;
-        status[..batch].iter().for_each(|&node| visit(u16::try_from(node).ok().map(NodeId::new)));
+    Restricted::MovePages.check()?;
+    for batch in batches(count) {
+        let status = call_move_pages(start, batch.clone(), None)?;
+        status[..batch.len()].iter().for_each(|&status| visit(node_in(status).ok()));
     }
     Ok(())
+}
+
+/// Moves each of `count` pages from `start` to the node that `target` names for its index. Tells
+/// `visit` where each page is afterwards, or why it is not on its target: `ENOENT` or `EFAULT` if it
+/// has no memory of its own, `EACCES` if another process shares it, `EBUSY` if it is pinned, `ENOMEM`
+/// if the node is full. A huge page moves whole, so its parts end up on the last of their targets.
+#[allow(dead_code)]
+pub(crate) fn move_pages(
+    start: usize,
+    count: usize,
+    target: impl Fn(usize) -> NodeId,
+    mut visit: impl FnMut(Result<NodeId, Errno>),
+) -> Result<(), Errno> {
+    Restricted::MovePages.check()?;
+    for batch in batches(count) {
+        let mut targets = [0; BATCH];
+        targets.iter_mut().zip(batch.clone()).for_each(|(to, at)| *to = target(at).index() as _);
+        let moved = match call_move_pages(start, batch.clone(), Some(&targets)) {
+            Err(Errno(libc::ENOMEM)) => [-libc::ENOMEM; BATCH],
+            moved => moved?,
+        };
+        // The kernel leaves statuses out after a failure, and calls the rest of a huge page busy.
+        let found = call_move_pages(start, batch.clone(), None)?;
+        for at in 0..batch.len() {
+            let is_settled = found[at] == targets[at] || found[at] < 0 || moved[at] >= 0;
+            visit(node_in(if is_settled { found[at] } else { moved[at] }));
+        }
+    }
+    Ok(())
+}
+
+/// The pages in one system call, few enough for a small stack.
+const BATCH: usize = 64;
+
+fn batches(count: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..count).step_by(BATCH).map(move |first| first..count.min(first + BATCH))
+}
+
+fn node_in(status: c_int) -> Result<NodeId, Errno> {
+    u16::try_from(status).map(NodeId::new).map_err(|_| Errno(-status))
+}
+
+/// The status of each page of `batch`. Without `targets` nothing moves.
+fn call_move_pages(
+    start: usize,
+    batch: Range<usize>,
+    targets: Option<&[c_int; BATCH]>,
+) -> Result<[c_int; BATCH], Errno> {
+    const MPOL_MF_MOVE: usize = 2;
+    let page = super::page_size();
+    let pages: [usize; BATCH] =
+        core::array::from_fn(|at| start.wrapping_add((batch.start + at) * page));
+    let mut status = [-libc::EBUSY; BATCH];
+    let (count, out) = (batch.len().min(BATCH), status.as_mut_ptr());
+    let targets = targets.map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: the kernel reads and writes `count` entries of each list, and moving changes no contents.
+    checked(|| unsafe {
+        libc::syscall(libc::SYS_move_pages, 0usize, count, &pages, targets, out, MPOL_MF_MOVE)
+    })?;
+    Ok(status)
 }

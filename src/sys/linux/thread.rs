@@ -1,6 +1,5 @@
-//! Starting, ending, waking and fencing threads.
+//! Ending, waking and fencing threads.
 
-use core::ffi::CStr;
 use core::sync::atomic::AtomicU32;
 use core::time::Duration;
 use core::{mem, ptr};
@@ -32,30 +31,19 @@ pub(crate) fn heavy_fence() -> bool {
     fence() || prepare_heavy_fence() && fence()
 }
 
-/// Starts a detached thread that receives no signals. Returns false if it cannot. It may allocate.
-pub(crate) fn spawn(name: &'static CStr, body: extern "C" fn()) -> bool {
-    extern "C" fn start(body: *mut libc::c_void) -> *mut libc::c_void {
-        // SAFETY: `spawn` passes a function of this type.
-        let body: extern "C" fn() = unsafe { mem::transmute(body) };
-        body();
-        ptr::null_mut()
-    }
+/// Runs `work` with every signal blocked on this thread.
+pub(super) fn with_signals_blocked<R>(work: impl FnOnce() -> R) -> R {
     // SAFETY: these are plain C data, for which zero is valid.
-    let (mut all, mut before, mut thread) = unsafe { mem::zeroed() };
-    // SAFETY: every pointer is to a local, and `thread` is used only once it has been created.
-    let created = checked(|| unsafe {
-        // The new thread inherits this mask, so there is no moment when a signal can reach it.
+    let (mut all, mut before) = unsafe { mem::zeroed() };
+    // SAFETY: both pointers are to locals.
+    unsafe {
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let error = libc::pthread_create(&mut thread, ptr::null(), start, body as *mut _);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
-        if error == 0 {
-            libc::pthread_setname_np(thread, name.as_ptr());
-            libc::pthread_detach(thread);
-        }
-        error
-    });
-    created == Ok(0)
+    }
+    let result = work();
+    // SAFETY: `before` is the mask that the call above wrote.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut()) };
+    result
 }
 
 /// Whether the process is known to have a thread besides this one.

@@ -49,3 +49,29 @@ pub(crate) fn page_nodes(
     core::iter::repeat_n(Some(current_node()), count).for_each(visit);
     Ok(())
 }
+
+#[allow(dead_code)]
+pub(crate) fn move_pages(
+    _start: usize,
+    count: usize,
+    target: impl Fn(usize) -> NodeId,
+    visit: impl FnMut(Result<NodeId, Errno>),
+) -> Result<(), Errno> {
+    let stay = |node: NodeId| (node == current_node()).then_some(node).ok_or(UNSUPPORTED);
+    (0..count).map(target).map(stay).for_each(visit);
+    Ok(())
+}
+
+/// Every thread counts as free to run on every CPU, so [`all_allowed_cpus`] has them all.
+pub(crate) fn was_allowed_at_load(_cpu: usize) -> bool {
+    false
+}
+
+pub(crate) fn set_affinity(_is_wanted: impl Fn(usize) -> bool) -> Result<(), Errno> {
+    Err(UNSUPPORTED)
+}
+
+#[cfg(feature = "hwloc")]
+pub(crate) fn forbids_affinity() -> bool {
+    false
+}

@@ -27,10 +27,31 @@ pub(crate) fn prepare_heavy_fence() -> bool {
     false
 }
 
+static OWN_THREADS: AtomicU32 = AtomicU32::new(0);
+
 pub(crate) fn spawn(name: &'static CStr, body: extern "C" fn()) -> bool {
+    let count_out = || _ = OWN_THREADS.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1));
+    OWN_THREADS.fetch_add(1, Relaxed);
     // Without a size, `spawn` would take the environment's lock, which our caller may hold.
     let thread = std::thread::Builder::new().stack_size(2 << 20);
-    thread.name(name.to_string_lossy().into()).spawn(move || body()).is_ok()
+    let thread = thread.name(name.to_string_lossy().into()).spawn(move || (body(), count_out()));
+    thread.inspect_err(|_| count_out()).is_ok()
+}
+
+#[allow(dead_code)]
+pub(crate) fn own_threads() -> usize {
+    OWN_THREADS.load(Relaxed) as usize
+}
+
+#[allow(dead_code)]
+pub(crate) fn forget_own_threads() {
+    OWN_THREADS.store(0, Relaxed);
+}
+
+/// Nothing stands in front of `pthread_create` here.
+#[allow(dead_code)]
+pub(crate) fn is_spawning() -> bool {
+    false
 }
 
 type OnExit = extern "C" fn(*mut c_void);
