@@ -8,6 +8,8 @@ mod file;
 mod formats;
 mod hooks;
 mod sampling;
+#[cfg(feature = "json")]
+mod saved;
 mod scopes;
 #[allow(dead_code)]
 #[path = "../heap/support.rs"]

@@ -1,5 +1,7 @@
 //! Memory over time, in bounded space: as the run gets longer, neighbouring points merge.
 
+pub(crate) mod trend;
+
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use core::time::Duration;
 
@@ -15,7 +17,7 @@ static LATEST_CHARGED: AtomicUsize = AtomicUsize::new(0);
 
 /// The size of the heap from one time on. It has the highest values of a short stretch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Point {
     /// When, on the clock of [`debug::Record`](crate::debug::Record).
@@ -117,7 +119,7 @@ pub(crate) fn points() -> Vec<Point> {
 /// # Safety
 /// As [`ForkPhase::apply`].
 pub(super) unsafe fn on_fork(phase: ForkPhase) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the fork handlers call this once in each phase, in order, as `apply` requires.
     unsafe { phase.apply(&HISTORY) }
 }
 

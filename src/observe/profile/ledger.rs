@@ -11,14 +11,15 @@ use std::collections::HashMap;
 use std::hash::DefaultHasher;
 use std::sync::Arc;
 
-use crate::sys::{ForkPhase, Lock};
+use super::history::trend::{Balances, Schedule, Trend};
+use crate::sys::{self, ForkPhase, Lock};
 
 /// A map that needs no thread-local seed.
 pub(crate) type Map<K, V> = HashMap<K, V, BuildHasherDefault<DefaultHasher>>;
 
 /// What one stack or scope has cost. The figures are estimated from samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Usage {
     /// Bytes that are still allocated.
@@ -36,6 +37,10 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub(crate) fn freed(&self) -> u64 {
+        self.allocated.saturating_sub(self.live as u64)
+    }
+
     fn absorb(&mut self, other: Self) {
         self.live += other.live;
         self.live_blocks += other.live_blocks;
@@ -69,11 +74,17 @@ pub(super) struct Account {
     allocated: AtomicU64,
     allocations: AtomicU64,
     nanoseconds: AtomicU64,
+    balances: Balances,
     /// The highest step of a scope that allocated, plus one.
     pub steps: AtomicU64,
 }
 
 impl Account {
+    /// Tells it from every other that is open.
+    pub(super) fn id(&self) -> usize {
+        core::ptr::from_ref(self).addr()
+    }
+
     pub(super) fn spend(&self, time: Duration) {
         self.nanoseconds.fetch_add(time.as_nanos() as u64, Relaxed);
     }
@@ -84,6 +95,9 @@ pub(crate) struct Line<K> {
     pub key: Option<K>,
     pub usage: Usage,
     pub step: Option<u64>,
+    pub trend: Option<Trend>,
+    /// That of its counters, or 0.
+    pub id: usize,
 }
 
 struct Book<K> {
@@ -94,6 +108,7 @@ struct Book<K> {
     closed_at: u64,
     /// How many new keys to turn away before looking again for accounts to close.
     patience: usize,
+    schedule: Schedule,
 }
 
 pub(super) struct Ledger<K> {
@@ -101,6 +116,8 @@ pub(super) struct Ledger<K> {
     live: AtomicUsize,
     peak: AtomicUsize,
     peak_number: AtomicU64,
+    /// When the next checkpoint is due, in milliseconds on the monotonic clock.
+    checkpoint_due: AtomicU64,
     book: Lock<Book<K>>,
 }
 
@@ -120,7 +137,15 @@ impl<K: Hash + Eq + Clone> Ledger<K> {
             live: AtomicUsize::new(0),
             peak: AtomicUsize::new(0),
             peak_number: AtomicU64::new(0),
-            book: Lock::new(Book { accounts, overflow: None, closed, closed_at: 0, patience: 0 }),
+            checkpoint_due: AtomicU64::new(0),
+            book: Lock::new(Book {
+                accounts,
+                overflow: None,
+                closed,
+                closed_at: 0,
+                patience: 0,
+                schedule: Schedule::new(),
+            }),
         }
     }
 
@@ -176,7 +201,17 @@ impl<K: Hash + Eq + Clone> Ledger<K> {
         Usage { at_peak: if current { book.closed.at_peak } else { 0 }, ..book.closed }
     }
 
+    fn take_checkpoints(&self, now: Duration) {
+        if now.as_millis() as u64 >= self.checkpoint_due.load(Relaxed) {
+            let Book { accounts, schedule, .. } = &mut *self.book.lock();
+            let all = accounts.values().map(|it| (&it.balances, it.live.load(Relaxed)));
+            self.checkpoint_due.store(schedule.catch_up(now, all).as_millis() as u64, Relaxed);
+        }
+    }
+
+    /// Precedes every change of a balance.
     fn note_balance(&self, account: &Account) {
+        self.take_checkpoints(sys::coarse_now());
         let latest = self.peak_number.load(Relaxed);
         if account.peak_number.swap(latest, Relaxed) != latest {
             account.at_peak.store(account.live.load(Relaxed), Relaxed);
@@ -217,6 +252,11 @@ impl<K: Hash + Eq + Clone> Ledger<K> {
 
     /// Every account that has been used, in no order.
     pub(super) fn lines(&self) -> Vec<Line<K>> {
+        let now = sys::coarse_now();
+        // Checkpoints start with the first sample, not with the first report.
+        if self.peak.load(Relaxed) > 0 {
+            self.take_checkpoints(now);
+        }
         let book = self.book.lock();
         let mut rest = self.closed(&book);
         book.overflow.iter().for_each(|account| rest.absorb(self.read(account)));
@@ -224,15 +264,17 @@ impl<K: Hash + Eq + Clone> Ledger<K> {
             key: Some(key.clone()),
             usage: self.read(account),
             step: account.steps.load(Relaxed).checked_sub(1),
+            trend: book.schedule.trend(now, &account.balances),
+            id: account.id(),
         });
-        let lines = keyed.chain([Line { key: None, usage: rest, step: None }]);
+        let lines = keyed.chain([Line { key: None, usage: rest, step: None, trend: None, id: 0 }]);
         lines.filter(|line| line.usage != Usage::default()).collect()
     }
 
     /// # Safety
     /// As [`ForkPhase::apply`].
     pub(super) unsafe fn on_fork(&self, phase: ForkPhase) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the fork handlers call this once in each phase, in order, as `apply` requires.
         unsafe { phase.apply(&self.book) }
     }
 }

@@ -92,6 +92,47 @@ pub(crate) fn shrink(address: usize, size: usize) {
     sample.site.iter_mut().for_each(|(account, weight)| SITES.credit(account, cut(weight)));
 }
 
+/// A stack, by the id of its line, or a scope.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Owner {
+    Site(usize),
+    Scope(Arc<Label>),
+}
+
+/// An address in a live block, which stands for `bytes` of what its owner holds.
+pub(crate) struct Probe {
+    pub owner: Owner,
+    pub address: usize,
+    pub bytes: usize,
+}
+
+/// About `count` addresses spread evenly over the stacks' live bytes, and as many over the scopes'.
+pub(crate) fn probes(count: usize) -> Vec<Probe> {
+    let (mut probes, mut rng) = (Vec::new(), fastrand::Rng::with_seed(0));
+    let mut spread = |charge: fn(&Sample) -> Option<(Owner, Weight)>| {
+        let in_shard = |shard: &Lock<Map<usize, Sample>>| -> usize {
+            shard.lock().values().filter_map(charge).map(|(_, weight)| weight.bytes).sum()
+        };
+        let bytes = (LIVE.iter().map(in_shard).sum::<usize>() / count).max(sys::page_size());
+        let mut passed = 0;
+        for shard in &LIVE {
+            for (&start, sample) in shard.lock().iter() {
+                let Some((owner, weight)) = charge(sample) else { continue };
+                passed += weight.bytes;
+                // The heap may have grown since it was summed up.
+                for _ in 0..(passed / bytes).min(count) {
+                    let address = start + rng.usize(..sample.size.max(1));
+                    probes.push(Probe { owner: owner.clone(), address, bytes });
+                }
+                passed %= bytes;
+            }
+        }
+    };
+    spread(|it| it.site.as_ref().map(|(site, weight)| (Owner::Site(site.id()), *weight)));
+    spread(|it| it.scope.as_ref().map(|(scope, weight)| (Owner::Scope(scope.label()), *weight)));
+    probes
+}
+
 /// Charges time on a slow path to this thread's scope, and now and then to its stack.
 pub(crate) fn spend(time: Duration) {
     entered::with_innermost(|scope| scope.spend(time));
@@ -112,8 +153,8 @@ pub(crate) fn nanoseconds() -> u64 {
 /// # Safety
 /// As [`ForkPhase::apply`].
 pub(super) unsafe fn on_fork(phase: ForkPhase) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the fork handlers call this once in each phase, in order, as `apply` requires.
     LIVE.iter().for_each(|shard| unsafe { phase.apply(shard) });
-    // SAFETY: the caller's promise.
+    // SAFETY: the phases come in order here too. A shard's holder takes this lock, so it is second.
     unsafe { SITES.on_fork(phase) }
 }

@@ -21,7 +21,7 @@ static RUNNING: Lock<Map<usize, (u32, Arc<Counters>)>> =
     Lock::new(Map::with_hasher(BuildHasherDefault::new()));
 static OF_EXITED: Counters = Counters { allocated: AtomicU64::new(0), freed: AtomicU64::new(0) };
 
-sys::thread_slot!(Own);
+sys::thread_slot!(OwnCounters);
 
 /// On cache lines of its own, since its thread writes it on every call.
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Counters {
 /// What a thread has asked of the global allocator while [`count_threads`](super::count_threads)
 /// was on. The figures are exact sums of block sizes, after rounding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct ThreadBytes {
     /// Bytes allocated.
     pub allocated: u64,
@@ -55,7 +55,7 @@ pub struct ThreadBytes {
 
 /// One thread's line in [`threads`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct ThreadUsage {
     /// The kernel's number for the thread. The line without one sums up the threads that exited.
@@ -67,8 +67,9 @@ pub struct ThreadUsage {
 }
 
 fn with_own<R>(work: impl FnOnce(&Counters) -> R) -> Option<R> {
-    let own = Own::get();
-    // SAFETY: see the module's comment; the reference ends with this call.
+    let own = OwnCounters::get();
+    // SAFETY: a word above `EXITED` points at counters that `RUNNING` keeps until this thread
+    // exits, and the reference ends with this call.
     (own > EXITED).then(|| work(unsafe { &*ptr::with_exposed_provenance(own) }))
 }
 
@@ -85,12 +86,12 @@ pub(crate) fn count(bytes: ThreadBytes) {
     if !is_counting() {
         return;
     }
-    if Own::get() == 0 && reserve::is_whole() {
-        Own::set(EXITED);
+    if OwnCounters::get() == 0 && reserve::is_whole() {
+        OwnCounters::set(EXITED);
         if EXIT_HOOK.get().and_then(Option::as_ref).is_some_and(ExitHook::arm) {
             let counters = Arc::<Counters>::default();
-            Own::set(Arc::as_ptr(&counters).expose_provenance());
-            RUNNING.lock().insert(Own::get(), (sys::thread_id(), counters));
+            OwnCounters::set(Arc::as_ptr(&counters).expose_provenance());
+            RUNNING.lock().insert(OwnCounters::get(), (sys::thread_id(), counters));
         }
     }
     with_own(|own| own.add(bytes)).unwrap_or_else(|| OF_EXITED.add(bytes));
@@ -118,8 +119,8 @@ pub fn threads() -> Vec<ThreadUsage> {
 extern "C" fn on_exit(_: *mut core::ffi::c_void) {
     with_reentry_guard(|| {
         let mut running = RUNNING.lock();
-        let own = running.remove(&Own::get());
-        Own::set(EXITED);
+        let own = running.remove(&OwnCounters::get());
+        OwnCounters::set(EXITED);
         own.iter().for_each(|(_, counters)| OF_EXITED.add(counters.read()));
     });
 }
@@ -127,15 +128,15 @@ extern "C" fn on_exit(_: *mut core::ffi::c_void) {
 /// # Safety
 /// As [`ForkPhase::apply`].
 pub(super) unsafe fn on_fork(phase: ForkPhase) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the fork handlers call this once in each phase, in order, as `apply` requires.
     unsafe { phase.apply(&RUNNING) };
     if phase == ForkPhase::Child {
         let keep = |&address: &usize, (id, counters): &mut (u32, Arc<Counters>)| {
             *id = sys::thread_id();
-            if address != Own::get() {
+            if address != OwnCounters::get() {
                 OF_EXITED.add(counters.read());
             }
-            address == Own::get()
+            address == OwnCounters::get()
         };
         with_reentry_guard(|| RUNNING.lock().retain(keep));
     }

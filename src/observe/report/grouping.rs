@@ -1,5 +1,5 @@
-//! Grouping and ranking. They avoid `BTreeMap` and `sort`, each use of which adds much to the time
-//! that this crate takes to compile.
+//! Grouping and ranking. They spare us `BTreeMap` and most sorts, each use of which adds much to
+//! the time that this crate takes to compile.
 
 use core::hash::Hash;
 
@@ -28,6 +28,15 @@ impl<K: Hash + Eq, V> Groups<K, V> {
     pub(super) fn value(&mut self, key: K, first: impl FnOnce() -> V) -> &mut V {
         let position = self.position(key, first);
         &mut self.values[position]
+    }
+}
+
+impl<K: Hash + Eq, T> Groups<K, Vec<T>> {
+    /// The items, in one list for each key. No list is empty.
+    pub(super) fn of(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+        let mut groups = Self::new();
+        items.into_iter().for_each(|item| groups.value(key(&item), Vec::new).push(item));
+        groups.values
     }
 }
 

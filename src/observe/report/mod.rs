@@ -11,11 +11,17 @@
 //! ```
 
 mod advice;
+mod capture;
+#[cfg(feature = "json")]
+mod diff;
 pub(crate) mod file;
 mod findings;
 mod format;
 mod grouping;
+mod holders;
 mod metrics;
+#[cfg(feature = "json")]
+mod saved;
 mod snapshot;
 mod symbols;
 mod tree;
@@ -23,12 +29,21 @@ mod tree;
 use std::io::{self, Write};
 
 pub use advice::{Advice, Measure, Ranked, View, Views};
+#[cfg(feature = "json")]
+pub use diff::{Change, Diff};
 pub use findings::{Finding, Problem};
 pub use format::Format;
-pub use snapshot::{Decision, NodeMap, Profile, ScopeUsage, Site, Snapshot};
+pub use holders::Holder;
+#[cfg(feature = "json")]
+pub use saved::{
+    ReadError, Saved, SavedAdvice, SavedArena, SavedFinding, SavedHeap, SavedMap, SavedMemory,
+    SavedNode, SavedSpan,
+};
+pub use snapshot::{Decision, NodeBytes, NodeMap, Profile, ScopeUsage, Site, Snapshot};
 pub use symbols::{Frame, Module};
 pub use tree::{Branch, CodeTree};
 
+pub use crate::observe::profile::history::trend::Trend;
 use crate::thread_cache::with_reentry_guard;
 
 /// Writes a report of the global allocator's present state. What that allocates, `out` included,

@@ -2,12 +2,11 @@
 
 use core::time::Duration;
 
-use super::grouping::Groups;
-use super::symbols::{self, Frame, Module};
-use crate::HeapStats;
-use crate::NodeId;
-use crate::base::debug;
-use crate::observe::profile::{self, Point, ThreadUsage, Usage};
+use super::symbols::{self, Frame, Module, Origin};
+use crate::base::stats::HeapStats;
+use crate::base::units::NodeId;
+use crate::observe::profile::history::trend::Trend;
+use crate::observe::profile::{Point, ThreadUsage, Usage};
 use crate::toolkit::backend::Span;
 
 /// The state of the global allocator at one moment.
@@ -19,6 +18,8 @@ pub struct Snapshot {
     pub program: String,
     /// The process id.
     pub process: u32,
+    /// When it was taken, since 1970.
+    pub taken: Duration,
     /// The figures of [`stats`](crate::stats).
     pub heap: HeapStats,
     /// Each node's memory map.
@@ -29,9 +30,11 @@ pub struct Snapshot {
     pub profile: Option<Profile>,
     /// Each scope's own usage, without that of the scopes inside it.
     pub scopes: Vec<ScopeUsage>,
+    /// Why scopes and sites have no `nodes`, if the kernel would not say where pages are.
+    pub nodes_unknown: Option<String>,
     /// The time on slow paths while stacks or scopes were being sampled.
     pub slow_path_nanoseconds: u64,
-    /// The figures of [`profile::threads`].
+    /// The figures of [`profile::threads`](crate::profile::threads).
     pub threads: Vec<ThreadUsage>,
     /// The debug channel's record, oldest first.
     pub decisions: Vec<Decision>,
@@ -50,7 +53,7 @@ pub struct NodeMap {
 
 /// The heap profile.
 #[derive(Clone, Debug, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Profile {
     /// The mean number of bytes between two samples.
@@ -64,8 +67,8 @@ pub struct Profile {
 }
 
 /// One stack, in one scope.
-#[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Site {
     /// Indexes into [`Profile::frames`], innermost first. The site without any sums up the stacks
@@ -77,11 +80,17 @@ pub struct Site {
     pub operation: Option<String>,
     /// What it has cost.
     pub usage: Usage,
+    /// Its live bytes over time, unless it never held any for long.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub trend: Option<Trend>,
+    /// Where the pages of its live bytes are. It is an estimate, and empty for the smallest holders.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Vec::is_empty"))]
+    pub nodes: Vec<NodeBytes>,
 }
 
 /// All scopes with one path and operation type.
 #[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct ScopeUsage {
     /// The path.
@@ -92,11 +101,17 @@ pub struct ScopeUsage {
     pub step: Option<u64>,
     /// What they have cost.
     pub usage: Usage,
+    /// Its live bytes over time, unless it never held any for long.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub trend: Option<Trend>,
+    /// Where the pages of its live bytes are. It is an estimate, and empty for the smallest holders.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Vec::is_empty"))]
+    pub nodes: Vec<NodeBytes>,
 }
 
 /// One line of the debug channel.
 #[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Decision {
     /// When, on the monotonic clock.
@@ -105,89 +120,61 @@ pub struct Decision {
     pub text: String,
 }
 
-impl Snapshot {
-    /// Adds what the profiler and the debug channel know. The caller is behind the re-entry guard.
-    pub(crate) fn gather(heap: HeapStats, maps: Vec<NodeMap>) -> Self {
-        // The figures come first, close together: symbols take long.
-        let (sites, scopes) = (profile::sites(), profile::scopes());
-        let history = profile::history::points();
+/// The part of a holder's bytes that is on one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct NodeBytes {
+    /// The node; `None` for pages that were never written, or are swapped out.
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "node_by_number"))]
+    pub node: Option<NodeId>,
+    /// The bytes.
+    pub bytes: usize,
+}
 
-        let scopes = scopes.into_iter().map(|line| ScopeUsage {
-            path: line.key.as_ref().map_or("(other scopes)", |label| &label.path).to_owned(),
-            operation: line.key.and_then(|label| label.operation.clone()),
-            step: line.step,
-            usage: line.usage,
-        });
-        let decision =
-            |record: debug::Record| Decision { time: record.time, text: record.event.to_string() };
-        let executable = std::env::current_exe().unwrap_or_default();
-        Self {
-            program: executable.file_name().unwrap_or_default().display().to_string(),
-            process: std::process::id(),
-            heap,
-            maps,
-            history,
-            scopes: scopes.collect(),
-            slow_path_nanoseconds: profile::samples::nanoseconds(),
-            threads: profile::threads(),
-            decisions: debug::events().into_iter().map(decision).collect(),
-            profile: profile::latest_interval().map(|interval| Profile::new(interval, sites)),
+#[cfg(feature = "serde")]
+fn node_by_number<'a, D: serde::Deserializer<'a>>(input: D) -> Result<Option<NodeId>, D::Error> {
+    serde::Deserialize::deserialize(input).map(|number: Option<u16>| number.map(NodeId::new))
+}
+
+impl NodeBytes {
+    /// Adds this to a list that has each node once, in order.
+    pub(super) fn add_to(self, all: &mut Vec<Self>) {
+        match all.binary_search_by_key(&self.node, |it| it.node) {
+            Ok(at) => all[at].bytes = all[at].bytes.saturating_add(self.bytes),
+            Err(at) => all.insert(at, self),
         }
     }
 }
 
 impl Profile {
-    fn new(interval: usize, lines: Vec<profile::Line<profile::samples::Site>>) -> Self {
-        fn calls(line: &profile::Line<profile::samples::Site>) -> &[usize] {
-            line.key.as_ref().map_or(&[], |site| &site.calls)
-        }
-        let symbols = symbols::resolve(lines.iter().map(calls).collect::<Vec<_>>().concat());
-        let directory = std::env::current_dir().unwrap_or_default();
-        let (mut frames, mut sites) = (Groups::new(), Vec::new());
-        for line in &lines {
-            let mut stack = Vec::new();
-            calls(line).iter().for_each(|&call| stack.extend(symbols.at(call)));
-            let index = |&frame: &&Frame| {
-                frames.position(core::ptr::from_ref(frame).addr(), || frame.seen_from(&directory))
-            };
-            let label = line.key.as_ref().and_then(|site| site.scope.as_ref());
-            sites.push(Site {
-                stack: symbols::without_allocator(&stack).iter().map(index).collect(),
-                scope: label.map(|label| label.path.clone()),
-                operation: label.and_then(|label| label.operation.clone()),
-                usage: line.usage,
-            });
-        }
-        Self { interval, sites, frames: frames.values, modules: symbols.modules }
+    #[cfg(feature = "json")]
+    pub(super) fn has_every_frame(&self) -> bool {
+        self.sites.iter().flat_map(|site| &site.stack).all(|&frame| frame < self.frames.len())
     }
 
-    /// The frames of a site that belong to the program, outermost first, as indexes. If all belong
-    /// to the language's runtime, as when a closure is inlined into it, the innermost stands in.
+    /// The frames of a site that belong to the program, outermost first, as indexes. Where it has
+    /// none, those of its dependencies stand in, or else the innermost of a runtime.
     pub(super) fn own_frames(&self, site: &Site) -> Vec<usize> {
-        let stack = site.stack.iter().copied();
+        let frame = |at: usize| &self.frames[at];
         // The `main` that calls Rust's runtime is the compiler's.
-        let is_start = |&frame: &usize| symbols::starts_rust(&self.frames[frame]);
-        let inside = stack.clone().take_while(|frame| !is_start(frame));
-        let mut own: Vec<_> = inside.filter(|&it| !symbols::is_runtime(&self.frames[it])).collect();
+        let inside = site.stack.iter().take_while(|&&at| !symbols::starts_rust(frame(at)));
+        let origins: Vec<_> = inside.map(|&at| (at, Origin::of(frame(at)))).collect();
+        let Some(nearest) = origins.iter().map(|&(_, origin)| origin).min() else {
+            return site.stack.iter().copied().take(1).collect();
+        };
+        let mut own: Vec<_> =
+            origins.iter().filter(|&&(_, origin)| origin == nearest).map(|&(at, _)| at).collect();
+        if nearest >= Origin::Runtime {
+            own.truncate(1);
+        }
+        // A closure goes by its function's name. One that has none says nothing, unless its line
+        // is the one that allocates.
+        own.dedup_by(|&mut outer, &mut inner| {
+            let (outer, inner) = (frame(outer).name(), frame(inner).name());
+            outer == inner || outer.starts_with("{closure")
+        });
         own.reverse();
-        // A closure without a name says nothing, unless its line is the one that allocates.
-        let innermost = own.pop();
-        own.retain(|&frame| !self.frames[frame].name().starts_with("{closure"));
-        own.extend(innermost);
-        if own.is_empty() { stack.take(1).collect() } else { own }
-    }
-}
-
-impl Snapshot {
-    /// The present state. The memory that this takes is not sampled and counts towards no limit,
-    /// so it works when the heap is full.
-    pub fn take() -> Self {
-        let heap = crate::heap::stats();
-        crate::thread_cache::with_reentry_guard(|| {
-            let nodes = heap.nodes.iter().map(|node| node.node).chain([None]);
-            let maps = nodes.map(|node| NodeMap { node, spans: crate::heap::memory_map(node) });
-            let maps = maps.filter(|map| !map.spans.is_empty()).collect();
-            Self::gather(heap, maps)
-        })
+        own
     }
 }

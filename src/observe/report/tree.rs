@@ -12,8 +12,8 @@ const LEVELS: usize = 4;
 /// A callee with this share of its caller continues the caller's branch.
 const NO_FORK: f64 = 0.98;
 
-/// The top three branches of the code, down to four levels. Frames of the standard library are
-/// left out.
+/// The top three branches of the code, down to four levels. Frames of libraries and runtimes
+/// are left out.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
@@ -160,12 +160,7 @@ mod tests {
             let first = profile.frames.len();
             profile.frames.extend(stack.rsplit(' ').map(frame));
             let (stack, usage) = (first..profile.frames.len(), Usage { live, ..Usage::default() });
-            profile.sites.push(Site {
-                stack: stack.collect(),
-                scope: None,
-                operation: None,
-                usage,
-            });
+            profile.sites.push(Site { stack: stack.collect(), usage, ..Site::default() });
         }
         let tree = CodeTree::new(&profile, Measure::LiveBytes, 0).unwrap();
         format!("{}: {}", names(&tree.trunk), show(&tree.branches))

@@ -1,5 +1,6 @@
 //! Writing files for a program that must neither hang nor die of it.
 
+use core::ffi::c_int;
 use core::{mem, ptr};
 use std::fs::{self, File};
 use std::io;
@@ -33,10 +34,29 @@ pub(crate) fn without_write_signals(work: impl FnOnce()) {
         libc::pthread_sigmask(libc::SIG_BLOCK, &signals, &mut before);
     }
     work();
-    // SAFETY: as above. Both signals go to the thread that writes, so they are pending here.
+    // Both signals go to the thread that writes, so they are pending here.
+    // SAFETY: every pointer is to a local, or is null where the call allows that.
     unsafe {
         let at_once = libc::timespec::default();
         while checked(|| libc::sigtimedwait(&signals, ptr::null_mut(), &at_once)).is_ok() {}
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
     }
+}
+
+/// Runs `work` so that `pthread_cancel` does not take effect in it. Opening, reading and writing
+/// are cancellation points, and the unwinding that starts there aborts when it reaches `malloc`.
+pub(crate) fn without_cancellation<R>(work: impl FnOnce() -> R) -> R {
+    const DISABLE: c_int = 1;
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: c_int, before: &mut c_int) -> c_int;
+    }
+    struct Restore(c_int);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            pthread_setcancelstate(self.0, &mut 0);
+        }
+    }
+    let mut before = Restore(DISABLE);
+    pthread_setcancelstate(DISABLE, &mut before.0);
+    work()
 }

@@ -11,3 +11,8 @@ pub(crate) fn open_stream(path: &Path) -> io::Result<File> {
 pub(crate) fn without_write_signals(work: impl FnOnce()) {
     work();
 }
+
+/// Nothing cancels threads here: that is for C programs, which the portable path does not serve.
+pub(crate) fn without_cancellation<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}

@@ -11,9 +11,7 @@ use crate::observe::report::{Branch, Measure, Ranked, Snapshot, View, Views};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
-pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
-    let advice = snapshot.advice();
-    let all_views = advice.in_order(snapshot.byte_measure());
+pub(super) fn page(title: &str, body: &Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -21,37 +19,43 @@ pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (tables::title(snapshot)) }
+                title { (title) }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
-            body {
-                h1 { (tables::title(snapshot)) }
-                p.quiet { (tables::summary(snapshot)) }
-                @for finding in &advice.findings {
-                    .finding {
-                        strong { (finding.problem) ": " } (finding.evidence)
-                        p { (finding.remedy) }
-                    }
-                }
-                @if advice.findings.is_empty() { p.healthy { (tables::NO_FINDINGS) } }
-                .columns { @for each in &all_views { (views(each)) } }
-                @if let Some(hint) = tables::line_hint(snapshot) { p.quiet { (hint) } }
-                section { h2 { "Memory over time" } (charts::history(&snapshot.history)) }
-                section { h2 { "Memory maps" } (charts::maps(&snapshot.maps)) }
-                section {
-                    h2 { "Flame graph" }
-                    @match (&all_views[0].code, &snapshot.profile) {
-                        (View::Missing(advice), _) => p.quiet { (advice) },
-                        (_, profile) => @if let Some(profile) = profile {
-                            (charts::flame_graph(profile, all_views[0].measure)?)
-                        },
-                    }
-                }
-                @for each in tables::all(snapshot) { (table(&each)) }
-            }
+            body { h1 { (title) } (body) }
         }
     };
-    Ok(page.into_string().into_bytes())
+    page.into_string()
+}
+
+pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
+    let advice = snapshot.advice();
+    let all_views = advice.in_order(snapshot.byte_measure());
+    let body = html! {
+        p.quiet { (tables::summary(snapshot)) }
+        @for finding in &advice.findings {
+            .finding {
+                strong { (finding.problem) ": " } (finding.evidence)
+                p { (finding.remedy) }
+            }
+        }
+        @if advice.findings.is_empty() { p.healthy { (tables::NO_FINDINGS) } }
+        .columns { @for each in &all_views { (views(each)) } }
+        @for hint in tables::hints(snapshot) { p.quiet { (hint) } }
+        section { h2 { "Memory over time" } (charts::history(&snapshot.history)) }
+        section { h2 { "Memory maps" } (charts::maps(&snapshot.maps)) }
+        section {
+            h2 { "Flame graph" }
+            @match (&all_views[0].code, &snapshot.profile) {
+                (View::Missing(advice), _) => p.quiet { (advice) },
+                (_, profile) => @if let Some(profile) = profile {
+                    (charts::flame_graph(profile, all_views[0].measure)?)
+                },
+            }
+        }
+        @for each in tables::all(snapshot) { (table(&each, &[])) }
+    };
+    Ok(page(&tables::title(snapshot), &body).into_bytes())
 }
 
 fn views(views: &Views) -> Markup {
@@ -95,13 +99,18 @@ fn branches(all: &[Branch], measure: Measure) -> Markup {
     }
 }
 
-fn table(table: &Table) -> Markup {
+/// `shares` has a bar for each of the first rows, from -1 to 1.
+pub(super) fn table(table: &Table, shares: &[f64]) -> Markup {
     html! {
         section.wide {
             h2 { (table.title) }
             table {
                 tr { @for heading in table.headings { th { (heading) } } }
-                @for row in &table.rows { tr { @for cell in row { td { (cell) } } } }
+                @for (at, row) in table.rows.iter().enumerate() {
+                    @let share = shares.get(at);
+                    @let style = share.map(|it| format!("--share:{:.1}%", it.abs() * 100.0));
+                    tr.shrunk[share.is_some_and(|&it| it < 0.0)] style=[style] { @for cell in row { td { (cell) } } }
+                }
             }
         }
     }

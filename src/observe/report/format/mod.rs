@@ -2,6 +2,8 @@
 
 #[cfg(feature = "html")]
 mod charts;
+#[cfg(feature = "json")]
+mod diff;
 #[cfg(feature = "html")]
 mod html;
 #[cfg(feature = "pprof")]
@@ -22,7 +24,7 @@ use super::Snapshot;
 pub enum Format {
     /// `.txt`: advice and tables. It needs no feature.
     Text,
-    /// `.json`: the [`Snapshot`]'s fields and `advice`. It needs the feature `json`.
+    /// `.json`: the [`Snapshot`]'s fields, `advice` and `version`. It needs the feature `json`.
     Json,
     /// `.pb.gz`: the stacks, for `pprof`. It needs the feature `pprof`.
     Pprof,
@@ -74,9 +76,12 @@ impl Format {
 fn json(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
     #[derive(serde::Serialize)]
     struct Report<'a> {
+        format: &'static str,
+        version: u32,
         advice: super::Advice,
         #[serde(flatten)]
         snapshot: &'a Snapshot,
     }
-    Ok(serde_json::to_vec(&Report { advice: snapshot.advice(), snapshot })?)
+    let (format, version) = (super::saved::FORMAT, super::Saved::VERSION);
+    Ok(serde_json::to_vec(&Report { format, version, advice: snapshot.advice(), snapshot })?)
 }

@@ -3,7 +3,6 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
-use std::time::SystemTime;
 
 use flate2::write::GzEncoder;
 use prost::Message;
@@ -98,7 +97,6 @@ pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
         })
     };
     let at_peak = snapshot.byte_measure() == Measure::BytesAtPeak;
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let mut profile = Profile {
         sample_types: COLUMNS
             .map(|(name, unit, _)| ValueType { name: index(name), unit: index(unit) })
@@ -106,7 +104,7 @@ pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
         default_sample_type: index(if at_peak { "peak_space" } else { "inuse_space" }),
         period_type: ValueType { name: index("space"), unit: index("bytes") },
         period: source.interval as u64,
-        time_nanos: now.as_nanos() as u64,
+        time_nanos: snapshot.taken.as_nanos() as u64,
         ..Profile::default()
     };
     for (module, id) in source.modules.iter().zip(1..) {

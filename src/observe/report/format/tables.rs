@@ -2,12 +2,15 @@
 
 use core::time::Duration;
 
+use crate::base::stats::NodeStats;
+use crate::base::units::{Bytes, NodeId};
 use crate::observe::report::grouping::top;
-use crate::observe::report::{Measure, Snapshot};
-use crate::{Bytes, NodeId, NodeStats};
+use crate::observe::report::holders::{self, Holder};
+use crate::observe::report::symbols::Origin;
+use crate::observe::report::{Measure, NodeBytes, Snapshot};
 
 /// Longer lists of scopes and threads are cut to their largest entries.
-const MOST_ROWS: usize = 20;
+pub(super) const MOST_ROWS: usize = 20;
 
 pub(super) const NO_FINDINGS: &str =
     "No fragmentation, pool thrashing, cross-node frees or near limit.";
@@ -35,10 +38,20 @@ pub(super) fn summary(snapshot: &Snapshot) -> String {
     )
 }
 
+/// What the report lacks, and why.
+pub(super) fn hints(snapshot: &Snapshot) -> impl Iterator<Item = String> {
+    let nodes = snapshot.nodes_unknown.iter().map(|cause| {
+        format!(
+            "The holders' nodes are unknown, since move_pages is forbidden or missing: {cause}."
+        )
+    });
+    line_hint(snapshot).map(str::to_owned).into_iter().chain(nodes)
+}
+
 /// How to get source lines, if the stacks lack them.
-pub(super) fn line_hint(snapshot: &Snapshot) -> Option<&'static str> {
+fn line_hint(snapshot: &Snapshot) -> Option<&'static str> {
     let frames = &snapshot.profile.as_ref()?.frames;
-    let mut own = frames.iter().filter(|frame| !crate::observe::report::symbols::is_runtime(frame));
+    let mut own = frames.iter().filter(|frame| Origin::of(frame) == Origin::Program);
     let lacking = own.clone().next().is_some() && own.all(|frame| frame.line.is_none());
     lacking.then_some(if cfg!(feature = "lines") {
         "For source lines, build with debug information: debug = \"line-tables-only\", or cc -g."
@@ -52,9 +65,26 @@ pub(in crate::observe::report) fn node_name(node: Option<NodeId>) -> String {
     node.map_or("any node".to_owned(), |node| format!("node {node}"))
 }
 
+pub(in crate::observe::report) fn holder_name(
+    name: &str,
+    place: Option<&str>,
+    via: Option<&str>,
+) -> String {
+    let place = place.filter(|&place| place != name).map(|place| format!(" at {place}"));
+    let via = via.map(|via| format!(", via {via}"));
+    [Some(name.to_owned()), place, via].into_iter().flatten().collect()
+}
+
+pub(in crate::observe::report) fn duration(time: Duration) -> String {
+    let seconds = time.as_secs_f64();
+    let units = [(86_400.0, "days"), (3600.0, "h"), (60.0, "min")];
+    let (unit, name) = units.into_iter().find(|(it, _)| seconds >= 2.0 * it).unwrap_or((1.0, "s"));
+    format!("{:.1} {name}", seconds / unit)
+}
+
 /// The tables that have rows.
 pub(super) fn all(snapshot: &Snapshot) -> Vec<Table> {
-    let mut tables = vec![nodes(snapshot), scopes(snapshot), threads(snapshot), log(snapshot)];
+    let mut tables = Vec::from([nodes, pages, scopes, threads, log].map(|table| table(snapshot)));
     tables.retain(|table| !table.rows.is_empty());
     tables
 }
@@ -79,6 +109,33 @@ fn nodes(snapshot: &Snapshot) -> Table {
             "in use", "peak", "resident", "cached", "reserved", "metadata", "limit", "node",
         ],
         rows: snapshot.heap.nodes.iter().map(named).chain([total]).collect(),
+    }
+}
+
+fn pages(snapshot: &Snapshot) -> Table {
+    const MOST_HOLDERS: usize = 5;
+    let line = |holder: Holder, kind| {
+        let whole = holder.nodes.iter().map(|it| it.bytes as f64).sum::<f64>();
+        let share = |it: &NodeBytes| {
+            let place = it.node.map_or("not resident".to_owned(), |node| format!("node {node}"));
+            format!("{:.0}% {place}", 100.0 * it.bytes as f64 / whole)
+        };
+        let shares: Vec<_> = holder.nodes.iter().map(share).collect();
+        let name = holder_name(&holder.name, holder.place.as_deref(), holder.via.as_deref());
+        row(&[holder.bytes], [shares.join(", "), format!("{kind}{name}")])
+    };
+    let kinds = [
+        (holders::scopes(&snapshot.scopes), "scope "),
+        (holders::code(snapshot.profile.as_ref()), ""),
+    ];
+    let rows = kinds.into_iter().flat_map(|(parts, kind)| {
+        let located = holders::largest(parts).into_iter().filter(|it| !it.nodes.is_empty());
+        located.take(MOST_HOLDERS).map(move |holder| line(holder, kind))
+    });
+    Table {
+        title: "Where the largest holders' pages are",
+        headings: &["live", "pages", "holder"],
+        rows: rows.collect(),
     }
 }
 

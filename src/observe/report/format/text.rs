@@ -26,7 +26,7 @@ fn report(out: &mut dyn Write, snapshot: &Snapshot) -> fmt::Result {
         writeln!(out, "{}", tables::NO_FINDINGS)?;
     }
     advice.in_order(snapshot.byte_measure()).into_iter().try_for_each(|each| views(out, each))?;
-    if let Some(hint) = tables::line_hint(snapshot) {
+    for hint in tables::hints(snapshot) {
         writeln!(out, "\n{hint}")?;
     }
     tables::all(snapshot).iter().try_for_each(|each| table(out, each))
@@ -76,7 +76,7 @@ fn branches(out: &mut dyn Write, all: &[Branch], measure: Measure, indent: &str)
 }
 
 /// Figures are aligned to the right. The last column is text, so it needs no width.
-fn table(out: &mut dyn Write, table: &Table) -> fmt::Result {
+pub(super) fn table(out: &mut dyn Write, table: &Table) -> fmt::Result {
     writeln!(out, "\n== {}", table.title)?;
     let headings: Vec<_> = table.headings.iter().map(|&heading| heading.to_owned()).collect();
     let rows = || [&headings].into_iter().chain(&table.rows);

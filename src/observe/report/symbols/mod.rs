@@ -15,15 +15,16 @@ use elf::abi::{PT_LOAD, STT_FUNC};
 use elf::endian::NativeEndian;
 use elf::note::Note;
 
-pub(super) use plumbing::{is_runtime, starts_rust, without_allocator};
+pub(super) use plumbing::{Origin, starts_rust, without_allocator};
 
+use crate::observe::profile::Map;
 use crate::sys::{self, CodeMapping};
 
 type Elf<'a> = ElfBytes<'a, NativeEndian>;
 
 /// A file of code that the process has mapped.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Module {
     /// Its path.
@@ -38,7 +39,7 @@ pub struct Module {
 
 /// One call in a stack. A call that was inlined has the same address as its caller.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Frame {
     /// The address in the process.
@@ -56,9 +57,17 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// The function, or failing that the place.
+    /// The function, or failing that the place. A closure, and the body of an `async fn`, go by
+    /// the name of the function that they are written in.
     pub fn name(&self) -> String {
-        self.function.clone().unwrap_or_else(|| self.place())
+        let Some(mut name) = self.function.as_deref() else { return self.place() };
+        let is_body = |last: &str| {
+            ["{{closure}}", "{closure", "{async_"].iter().any(|start| last.starts_with(start))
+        };
+        while let Some((outer, _)) = name.rsplit_once("::").filter(|(_, last)| is_body(last)) {
+            name = outer;
+        }
+        name.to_owned()
     }
 
     /// This frame, with its file relative to `directory` if it is inside, and that is not the root.
@@ -104,9 +113,11 @@ impl Symbols {
     }
 }
 
-pub(super) fn resolve(mut addresses: Vec<usize>) -> Symbols {
+pub(super) fn resolve(addresses: impl Iterator<Item = usize>) -> Symbols {
+    let mut distinct = Map::default();
+    addresses.for_each(|address| *distinct.entry(address).or_default() = ());
+    let mut addresses: Vec<_> = distinct.into_keys().collect();
     addresses.sort_unstable();
-    addresses.dedup();
     let bare = |address| vec![Frame { address, ..Frame::default() }];
     let mut symbols =
         Symbols { modules: Vec::new(), calls: addresses.into_iter().map(bare).collect() };

@@ -2,12 +2,54 @@
 
 use super::Frame;
 
-/// Whether the frame's function is in one of these crates or namespaces.
-fn is_in(frame: &Frame, crates: &[&str]) -> bool {
-    let name = frame.function.as_deref().unwrap_or_default().trim_start_matches(['<', '&']);
+/// The crate or outermost namespace of the frame's function.
+fn crate_of(frame: &Frame) -> Option<&str> {
+    let name = frame.function.as_deref()?.trim_start_matches(['<', '&']);
     // In `<T as alloc::string::ToString>::to_string`, the first path is the trait's.
-    let first = name.split_once("::").and_then(|(head, _)| head.rsplit(' ').next());
-    first.is_some_and(|first| crates.contains(&first))
+    name.split_once("::")?.0.rsplit([' ', '<', '&', '(', '[']).next()
+}
+
+fn is_in(frame: &Frame, crates: &[&str]) -> bool {
+    crate_of(frame).is_some_and(|name| crates.contains(&name))
+}
+
+/// Whose code a frame is, from the most telling to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::observe::report) enum Origin {
+    Program,
+    /// A package that Cargo has fetched.
+    Dependency,
+    /// An executor, a server or the like, which calls the program.
+    Runtime,
+    Language,
+}
+
+impl Origin {
+    pub(in crate::observe::report) fn of(frame: &Frame) -> Self {
+        /// Each stands for its family too, as `tokio_util`. Without debug information, nothing but
+        /// a name tells these from the program's own crates.
+        const RUNTIMES: &str = "actix async_executor async_io async_std async_task axum bytes \
+            crossbeam futures h2 http hyper mio rayon serde smol tokio tonic tower tracing";
+        let is_runtime = |name: &str| {
+            let rests = RUNTIMES.split(' ').filter_map(|family| name.strip_prefix(family));
+            rests.into_iter().any(|rest| rest.is_empty() || rest.starts_with(['_', '-']))
+        };
+        if is_language(frame) {
+            return Self::Language;
+        }
+        match frame.file.as_deref().map(package_of) {
+            Some(Some(package)) if is_runtime(&package.replace('-', "_")) => Self::Runtime,
+            Some(Some(_)) => Self::Dependency,
+            None if crate_of(frame).is_some_and(is_runtime) => Self::Runtime,
+            _ => Self::Program,
+        }
+    }
+}
+
+/// The folder of the package, such as `tokio-1.48.0`, if Cargo has fetched the file.
+pub(super) fn package_of(file: &str) -> Option<&str> {
+    let after = |folder, skip| file.split_once(folder)?.1.split('/').nth(skip);
+    after("/registry/src/", 1).or_else(|| after("/git/checkouts/", 0))
 }
 
 fn is_ours(frame: &Frame, our_sources: Option<&str>) -> bool {
@@ -34,7 +76,7 @@ fn is_ours(frame: &Frame, our_sources: Option<&str>) -> bool {
 }
 
 /// Whether the frame is the language's: its collections, or what starts a thread.
-pub(in crate::observe::report) fn is_runtime(frame: &Frame) -> bool {
+fn is_language(frame: &Frame) -> bool {
     const CRATES: [&str; 6] = ["core", "alloc", "std", "hashbrown", "__gnu_cxx", "nodalloc"];
     const SOURCES: [&str; 4] = ["/rustc/", "/rust/deps/", "/lib/rustlib/", "/include/c++/"];
     const LIBRARIES: [&str; 3] = ["libc.so", "libstdc++.so", "ld-linux"];
@@ -56,7 +98,7 @@ pub(in crate::observe::report) fn without_allocator<'a>(stack: &[&'a Frame]) -> 
     let walker = stack.first().and_then(|frame| frame.file.as_deref());
     let our_sources = walker.and_then(|file| Some(&file[..=file.rfind("/sys/")?]));
     let ours = |frame: &&Frame| is_ours(frame, our_sources);
-    let plumbing = stack.iter().take_while(|frame| ours(frame) || is_runtime(frame)).count();
+    let plumbing = stack.iter().take_while(|frame| ours(frame) || is_language(frame)).count();
     let caller = stack[..plumbing].iter().rposition(ours).map_or(0, |last| last + 1);
     stack[caller..].iter().copied().filter(|frame| !ours(frame)).collect()
 }
