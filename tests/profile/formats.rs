@@ -71,6 +71,10 @@ fn pprof_reads_the_stacks_and_their_labels() {
             |top: &str, size, name| top.lines().any(|it| it.contains(size) && it.contains(name));
         let all = top(&[]);
         assert!(all.contains("Type: inuse_space") && has(&all, " 64MB", "large_blocks"), "{all}");
+        let mut pprof = Command::new("go");
+        let raw = output_of(pprof.args(["tool", "pprof", "-raw"]).arg(file));
+        let first = raw.split_once("Mappings\n").unwrap().1.lines().next().unwrap();
+        assert!(first.contains(std::env::current_exe().unwrap().to_str().unwrap()), "{first}");
         let scoped = top(&["-sample_index=alloc_space", "-tagfocus=operation=onerror"]);
         assert!(
             has(&scoped, " 32MB", "<img/src=y>") && !scoped.contains("large_blocks"),
@@ -95,21 +99,14 @@ fn a_browser_shows_names_as_text() {
     }
     with_report(Format::Html, |file| {
         let page = rendered(file);
-        let (before, rest) = page.split_once("srcdoc=\"").unwrap();
-        let (frame, after) = rest.split_once('"').unwrap();
-        assert!(![before, after].concat().contains("<img"), "{page}");
+        assert!(!page.contains("<img") && !page.contains("<script"), "{page}");
+        let (before, graph) = page.split_once("class=\"flame\"").unwrap();
         assert!(before.contains("&lt;img src=x onerror") && before.contains("&lt;img/src=y&gt;"));
         let headings =
             ["Who holds", "Memory over time", "Memory maps", "Flame graph", "Decision log"];
         assert!(headings.map(|heading| page.find(heading).unwrap()).is_sorted());
-
-        let entities =
-            [("&lt;", "<"), ("&gt;", ">"), ("&quot;", "\""), ("&nbsp;", "\u{a0}"), ("&amp;", "&")];
-        let frame = entities.iter().fold(frame.to_owned(), |it, (from, to)| it.replace(from, to));
-        std::fs::write(file, format!("<meta charset=utf-8>{frame}")).unwrap();
-        let graph = rendered(file);
-        assert!(!graph.contains("<img") && graph.contains("large_blocks (67,"), "{graph}");
-        assert!(graph.contains("&lt;img/src=y&gt;\u{37e}&amp;amp'&nbsp;12 (33,"), "{graph}");
+        assert!(graph.contains("large_blocks <small>64 MiB"), "{graph}");
+        assert!(graph.contains("&lt;img/src=y&gt;;&amp;amp' 12 <small>32 MiB"), "{graph}");
     });
 }
 
@@ -121,14 +118,19 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families 
 for family in parse(sys.argv[1]):
     for sample in family.samples: print(sample.name, *sample.labels.values(), int(sample.value))";
     isolated(&[("NODALLOC_LIMIT", "1G")], || {
+        let _held = nodalloc::scope("\"q\n").run(|| std::hint::black_box(vec![0u8; 8 * MIB]));
         let mut stats = nodalloc::stats();
+        stats.soft_limit = Some(MIB);
         stats.nodes[0].backend = "a\"b\\c\n".into();
         let mut python = Command::new("/usr/bin/python3");
         let parsed = output_of(python.args(["-c", PARSE, &stats.open_metrics().to_string()]));
         let (node, memory) = (stats.nodes[0].node.unwrap(), stats.nodes[0].memory);
         for line in [
             "nodalloc_limit_bytes 1073741824".to_owned(),
-            format!("nodalloc_allocations_total {}", stats.total.memory.allocations),
+            format!("nodalloc_fetched_blocks_total {}", stats.total.memory.allocations),
+            format!("nodalloc_charged_bytes {}", stats.total.charged),
+            "nodalloc_pressure 1".to_owned(),
+            "nodalloc_scope_live_bytes \"q\\n 8388608".to_owned(),
             format!("nodalloc_node_in_use_bytes {node} a\"b\\c\\n {}", memory.in_use),
         ] {
             assert!(parsed.lines().any(|parsed| parsed == line), "no {line} in {parsed}");

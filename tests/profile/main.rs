@@ -6,7 +6,9 @@ mod advisor;
 mod bridge;
 mod file;
 mod formats;
+mod growth;
 mod hooks;
+mod interrupted;
 mod sampling;
 #[cfg(feature = "json")]
 mod saved;

@@ -126,7 +126,7 @@ impl Snapshot {
     pub fn advice(&self) -> Advice {
         let (live, at_peak) = self.sampled_bytes();
         with_reentry_guard(|| Advice {
-            findings: findings::find(&self.heap),
+            findings: findings::find(self),
             by_bytes: self.views(Measure::LiveBytes),
             at_peak: (live < at_peak / 4 * 3).then(|| self.views(Measure::BytesAtPeak)),
             by_time: self.views(Measure::Nanoseconds),

@@ -16,7 +16,7 @@ use super::{Format, Snapshot};
 use crate::base::debug::OneLine;
 use crate::base::quota::PROCESS;
 use crate::sys::{self, Lock};
-use crate::thread_cache::with_reentry_guard;
+use crate::thread_cache::{ReentryGuard, with_reentry_guard};
 
 /// Holds `process id:image id:path`.
 const OWNER_VARIABLE: &str = "_NODALLOC_REPORT_OWNER";
@@ -63,7 +63,7 @@ pub(crate) fn arrange(path: &Path, every: Option<Duration>) -> bool {
         // Daemons change their directory.
         Ok(Plan { path: std::path::absolute(path)?, render, every, owner: claim(path) })
     };
-    let arranged = plan().inspect_err(|problem| complain(path, problem));
+    let arranged = sys::without_cancellation(|| plan().inspect_err(|error| complain(path, error)));
     let arranged = arranged.is_ok_and(|plan| PLAN.set(plan).is_ok());
     if arranged {
         sys::at_exit(at_exit);
@@ -152,7 +152,7 @@ impl Plan {
 /// Writes the report if `is_due` says so.
 fn write_if(is_due: impl FnOnce(&mut Progress) -> bool) {
     let Some(plan) = PLAN.get() else { return };
-    with_reentry_guard(|| {
+    let write = || {
         let mut progress = PROGRESS.lock();
         let progress = progress.get_or_insert_default();
         if progress.exited || !is_due(progress) {
@@ -168,10 +168,18 @@ fn write_if(is_due: impl FnOnce(&mut Progress) -> bool) {
                 complain(&plan.path, &problem);
             }
         });
-    });
+    };
+    sys::without_cancellation(|| with_reentry_guard(write));
 }
 
 extern "C" fn at_exit() {
+    // A signal handler has called `exit` in the middle of a slow path or a report. That will never
+    // release its locks, nor finish what it was changing.
+    let Some(_guard) = ReentryGuard::enter() else {
+        // So nothing may be allocated either.
+        let line = format_args!("no report at exit: exit was called from inside the allocator");
+        return sys::without_cancellation(|| sys::print_line(line));
+    };
     write_if(|progress| {
         progress.exited = true;
         true
@@ -194,8 +202,8 @@ pub(crate) fn request_failed() {
     });
 }
 
-/// Starts the periodic writer if this process lacks it. Never call it from a free: the C library
-/// frees under a lock that starting a thread needs.
+/// Starts the periodic writer if this process lacks it. The caller holds none of the C library's
+/// locks, so it is not inside an allocation.
 #[inline]
 pub(crate) fn keep_writing() {
     extern "C" fn write_periodically() {
@@ -221,7 +229,8 @@ pub(crate) fn keep_writing() {
 /// # Safety
 /// This is the only thread, and it is not writing a report.
 pub(crate) unsafe fn after_fork_in_child() {
-    // SAFETY: any holder of the lock is gone. What it may have left half-written is not read.
+    // SAFETY: no other thread exists and this one does not hold the lock, so nothing else refers to
+    // the data. What a holder left half-written is overwritten, not dropped.
     unsafe {
         PROGRESS.data_ptr().write(None);
         if PROGRESS.is_locked() {

@@ -3,7 +3,9 @@
 
 use core::fmt;
 
-use crate::{Bytes, HeapStats, NodeStats};
+use super::snapshot::Snapshot;
+use crate::base::stats::NodeStats;
+use crate::base::units::Bytes;
 
 /// Less waste than this is not worth anybody's time.
 const NOTABLE_WASTE: usize = 32 << 20;
@@ -24,6 +26,8 @@ pub enum Problem {
     PoolThrashing,
     /// Many blocks are freed on another node than their own.
     CrossNodeFrees,
+    /// A line or a scope holds more and more, and has not levelled off.
+    SteadyGrowth,
 }
 
 impl fmt::Display for Problem {
@@ -33,6 +37,7 @@ impl fmt::Display for Problem {
             Self::Fragmentation => "Fragmentation",
             Self::PoolThrashing => "Pool thrashing",
             Self::CrossNodeFrees => "Cross-node frees",
+            Self::SteadyGrowth => "Steady growth",
         })
     }
 }
@@ -50,8 +55,8 @@ pub struct Finding {
     pub remedy: &'static str,
 }
 
-pub(super) fn find(heap: &HeapStats) -> Vec<Finding> {
-    let total = &heap.total;
+pub(super) fn find(snapshot: &Snapshot) -> Vec<Finding> {
+    let (heap, total) = (&snapshot.heap, &snapshot.heap.total);
     let of_heap = [
         near_limit(total, "the heap", "limit", total.memory.limit, RAISE_LIMIT),
         near_limit(total, "the heap", "soft limit", heap.soft_limit, RAISE_SOFT_LIMIT),
@@ -62,7 +67,7 @@ pub(super) fn find(heap: &HeapStats) -> Vec<Finding> {
         let name = super::format::node_name(node.node);
         [near_limit(node, &name, "limit", node.memory.limit, SPREAD), pool_thrashing(node, &name)]
     });
-    of_heap.into_iter().chain(of_nodes).flatten().collect()
+    of_heap.into_iter().chain(of_nodes).flatten().chain(super::growth::find(snapshot)).collect()
 }
 
 fn percent(part: f64, whole: f64) -> String {

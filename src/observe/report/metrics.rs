@@ -2,34 +2,57 @@
 
 use core::fmt;
 
+use super::grouping::Groups;
+use super::{capture, holders};
+use crate::base::debug::OneLine;
+use crate::base::stats::{ArenaStats, HeapStats, NodeStats, Stats};
+use crate::base::units::NodeId;
 use crate::thread_cache::with_reentry_guard;
-use crate::{HeapStats, NodeStats};
 
-type Figure = fn(&NodeStats) -> Option<u64>;
+/// Each scope is a series of its own, and their names have no bound.
+const MOST_SCOPES: usize = 20;
+
+/// A name, its help, and how to read it. Those that end in `_total` are counters.
+type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<u64>);
 
 fn known(bytes: usize) -> Option<u64> {
     Some(bytes as u64)
 }
 
-/// Those whose names end in `_bytes` are gauges, and the others counters.
-const METRICS: [(&str, &str, Figure); 12] = [
-    ("in_use_bytes", "Live blocks", |n| known(n.memory.in_use)),
-    ("peak_in_use_bytes", "The most that was in use", |n| known(n.memory.peak_in_use)),
-    ("reserved_bytes", "Address space taken from the system", |n| known(n.memory.reserved)),
-    ("resident_bytes", "Reserved memory that may have pages", |n| known(n.memory.resident)),
-    ("cached_bytes", "Free memory that is resident", |n| known(n.memory.cached)),
-    ("metadata_bytes", "The allocator's own tables", |n| known(n.memory.metadata)),
-    ("slab_slack_bytes", "Free memory inside part-used slabs", |n| known(n.slab_slack)),
-    ("limit_bytes", "The size at which allocations fail", |n| known(n.memory.limit?)),
-    ("allocations", "Blocks handed out", |n| Some(n.memory.allocations)),
-    ("frees", "Blocks returned", |n| Some(n.frees)),
-    ("remote_frees", "Blocks returned from another node", |n| Some(n.remote_frees)),
-    ("spills", "Requests served by another node", |n| Some(n.spills)),
+/// For the heap, each node and each arena.
+const MEMORY: [Metric<Stats>; 6] = [
+    ("in_use_bytes", "Live blocks", |it| known(it.in_use)),
+    ("reserved_bytes", "Address space taken from the system", |it| known(it.reserved)),
+    ("resident_bytes", "Reserved memory that may have pages", |it| known(it.resident)),
+    ("cached_bytes", "Free memory that is resident", |it| known(it.cached)),
+    ("metadata_bytes", "The allocator's own tables", |it| known(it.metadata)),
+    ("limit_bytes", "The size at which allocations fail", |it| known(it.limit?)),
+];
+
+/// For the heap and each node.
+const HEAP: [Metric<NodeStats>; 7] = [
+    ("charged_bytes", "What limits are compared with", |it| known(it.charged)),
+    ("peak_in_use_bytes", "The most that was charged", |it| known(it.memory.peak_in_use)),
+    ("slab_slack_bytes", "Free memory inside part-used slabs", |it| known(it.slab_slack)),
+    (
+        "fetched_blocks_total",
+        "Blocks that threads took from the shared heap, without those reused from their caches",
+        |it| Some(it.memory.allocations),
+    ),
+    ("returned_blocks_total", "Blocks that threads gave back to the shared heap", |it| {
+        Some(it.frees)
+    }),
+    ("remote_frees_total", "Blocks freed by a thread of another node", |it| Some(it.remote_frees)),
+    ("spills_total", "Slabs and large blocks that landed on another node, estimated", |it| {
+        Some(it.spills)
+    }),
 ];
 
 impl HeapStats {
     /// These figures as an OpenMetrics exposition, which Prometheus reads. Totals are named
     /// `nodalloc_*`, and each node's figures `nodalloc_node_*`, with labels `node` and `backend`.
+    /// Arenas are `nodalloc_arena_*`. The 20 scopes that hold the most at the time of formatting
+    /// are `nodalloc_scope_live_bytes`.
     ///
     /// ```
     /// let body = nodalloc::stats().open_metrics().to_string();
@@ -40,41 +63,80 @@ impl HeapStats {
     }
 }
 
+/// Samples with the same labels, such as two arenas of one name, are added up.
 fn family(
     out: &mut fmt::Formatter<'_>,
     name: &str,
     help: &str,
     samples: &[(&str, Option<u64>)],
 ) -> fmt::Result {
-    let is_gauge = name.ends_with("_bytes");
-    let (kind, suffix) = if is_gauge { ("gauge", "") } else { ("counter", "_total") };
-    writeln!(out, "# TYPE nodalloc_{name} {kind}")?;
-    if is_gauge {
-        writeln!(out, "# UNIT nodalloc_{name} bytes")?;
+    let (family, kind) = name.strip_suffix("_total").map_or((name, "gauge"), |it| (it, "counter"));
+    writeln!(out, "# TYPE nodalloc_{family} {kind}")?;
+    if name.ends_with("_bytes") {
+        writeln!(out, "# UNIT nodalloc_{family} bytes")?;
     }
-    writeln!(out, "# HELP nodalloc_{name} {help}.")?;
-    for (labels, value) in samples {
-        let Some(value) = value else { continue };
-        writeln!(out, "nodalloc_{name}{suffix}{labels} {value}")?;
+    writeln!(out, "# HELP nodalloc_{family} {help}.")?;
+    for same in Groups::of(samples, |(labels, _)| *labels) {
+        let sum =
+            same.iter().try_fold(0, |sum, (_, value)| Some(value.as_ref()?.saturating_add(sum)));
+        sum.map_or(Ok(()), |sum| writeln!(out, "nodalloc_{name}{} {sum}", same[0].0))?;
     }
     Ok(())
 }
 
-fn labels(node: &NodeStats) -> String {
-    let number = node.node.map_or("any".to_owned(), |node| node.to_string());
-    let backend = node.backend.to_string().replace('\\', "\\\\").replace('"', "\\\"");
-    format!("{{node=\"{number}\",backend=\"{backend}\"}}")
+/// Each metric, with a sample for each of `all`.
+fn families<T>(
+    out: &mut fmt::Formatter<'_>,
+    prefix: &str,
+    metrics: &[Metric<T>],
+    all: &[(&str, &T)],
+) -> fmt::Result {
+    metrics.iter().try_for_each(|(name, help, figure)| {
+        let samples: Vec<_> = all.iter().map(|&(labels, it)| (labels, figure(it))).collect();
+        family(out, &format!("{prefix}{name}"), help, &samples)
+    })
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", OneLine(text).to_string().replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+fn node_label(node: Option<NodeId>) -> String {
+    node.map_or("node=\"any\"".to_owned(), |node| format!("node=\"{node}\""))
+}
+
+fn of_nodes(out: &mut fmt::Formatter<'_>, prefix: &str, all: &[(&str, &NodeStats)]) -> fmt::Result {
+    let memory: Vec<_> = all.iter().map(|&(labels, node)| (labels, &node.memory)).collect();
+    families(out, prefix, &MEMORY, &memory)?;
+    families(out, prefix, &HEAP, all)
 }
 
 fn exposition(out: &mut fmt::Formatter<'_>, heap: &HeapStats) -> fmt::Result {
-    let HeapStats { total, nodes, soft_limit, .. } = heap;
-    let labels: Vec<_> = nodes.iter().map(labels).collect();
-    for (name, help, figure) in METRICS {
-        family(out, name, help, &[("", figure(total))])?;
-        let each = labels.iter().map(String::as_str).zip(nodes.iter().map(figure));
-        family(out, &format!("node_{name}"), help, &each.collect::<Vec<_>>())?;
-    }
+    let HeapStats { total, nodes, soft_limit, arenas, .. } = heap;
+    of_nodes(out, "", &[("", total)])?;
     let help = "The size at which reclaiming starts";
     family(out, "soft_limit_bytes", help, &[("", soft_limit.and_then(known))])?;
+    let pressure = soft_limit.is_some_and(|limit| total.charged > limit);
+    family(out, "pressure", "1 while over the soft limit", &[("", Some(pressure.into()))])?;
+
+    let label = |it: &NodeStats| {
+        format!("{{{},backend={}}}", node_label(it.node), quoted(it.backend.as_str()))
+    };
+    let labels: Vec<_> = nodes.iter().map(label).collect();
+    of_nodes(out, "node_", &labels.iter().map(String::as_str).zip(nodes).collect::<Vec<_>>())?;
+
+    let label =
+        |it: &ArenaStats| format!("{{arena={},{}}}", quoted(it.name.as_str()), node_label(it.node));
+    let labels: Vec<_> = arenas.iter().map(label).collect();
+    let each = labels.iter().zip(arenas).map(|(labels, arena)| (&**labels, &arena.memory));
+    families(out, "arena_", &MEMORY, &each.collect::<Vec<_>>())?;
+
+    let mut scopes = holders::largest(holders::scopes(&capture::scopes()));
+    scopes.truncate(MOST_SCOPES);
+    let labels: Vec<_> =
+        scopes.iter().map(|it| format!("{{scope={}}}", quoted(&it.name))).collect();
+    let each = labels.iter().zip(&scopes).map(|(labels, scope)| (&**labels, known(scope.bytes)));
+    let help = "What the largest scopes hold without their inner scopes, estimated";
+    family(out, "scope_live_bytes", help, &each.collect::<Vec<_>>())?;
     writeln!(out, "# EOF")
 }

@@ -18,6 +18,7 @@ pub(crate) mod file;
 mod findings;
 mod format;
 mod grouping;
+mod growth;
 mod holders;
 mod metrics;
 #[cfg(feature = "json")]

@@ -62,7 +62,7 @@ pub struct Profile {
     pub sites: Vec<Site>,
     /// The frames that sites refer to.
     pub frames: Vec<Frame>,
-    /// The files that the frames are in.
+    /// The executable, and then the other files that the frames are in.
     pub modules: Vec<Module>,
 }
 

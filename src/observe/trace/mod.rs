@@ -151,9 +151,14 @@ pub(crate) fn has_collectors() -> bool {
     COLLECTORS[0].get().is_some()
 }
 
+/// Runs a collector's method. Neither a panic nor a cancellation may unwind through the allocator.
+fn call<R>(method: impl FnOnce() -> R) -> R {
+    sys::without_cancellation(|| sys::abort_on_panic(method))
+}
+
 fn enabled(is_expensive: bool) -> impl Iterator<Item = &'static dyn Collector> {
     let all = COLLECTORS.iter().map_while(OnceLock::get).copied();
-    all.filter(move |collector| sys::abort_on_panic(|| collector.is_enabled(is_expensive)))
+    all.filter(move |collector| call(|| collector.is_enabled(is_expensive)))
 }
 
 /// Opens a slow path: refreshes, and returns whether anybody wants expensive events.
@@ -170,6 +175,6 @@ fn wants(is_expensive: bool) -> bool {
 
 /// Builds the event for each collector that wants it. Returns whether any did.
 pub(crate) fn send(is_expensive: bool, event: impl Fn() -> Event) -> bool {
-    let record = |collector: &dyn Collector| sys::abort_on_panic(|| collector.record(&event()));
+    let record = |collector: &dyn Collector| call(|| collector.record(&event()));
     enabled(is_expensive).map(record).count() > 0
 }

@@ -135,6 +135,6 @@ fn render() -> String {
 /// # Safety
 /// As [`ForkPhase::apply`].
 pub(crate) unsafe fn on_fork(phase: ForkPhase) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the fork handlers call this once in each phase, in order, as `apply` requires.
     unsafe { phase.apply(&SLICES) }
 }

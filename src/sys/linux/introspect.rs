@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicPtr, Ordering};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use crate::sys::CodeMapping;
 
@@ -37,13 +38,13 @@ pub(crate) fn walk_stack(calls: &mut [usize]) -> &[usize] {
     }
 
     let mut unfilled: Unfilled = calls.iter_mut();
-    // SAFETY: `visit` is given the type that it expects.
+    // SAFETY: the state points at an `Unfilled`, as `visit` assumes, which outlives the walk.
     unsafe { _Unwind_Backtrace(visit, ptr::from_mut(&mut unfilled).cast()) };
     let left = unfilled.len();
     &calls[..calls.len() - left]
 }
 
-/// The code in this process, by address. It allocates.
+/// The code in this process: the executable's first, and then the rest. It allocates.
 pub(crate) fn code_mappings() -> Vec<CodeMapping> {
     let executable = std::env::current_exe().unwrap_or_default();
     let parse = |line: &[u8]| {
@@ -60,7 +61,10 @@ pub(crate) fn code_mappings() -> Vec<CodeMapping> {
         mapping.path.is_absolute().then_some(mapping)
     };
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-    maps.split(|&byte| byte == b'\n').filter_map(parse).collect()
+    let mut all: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(parse).collect();
+    let first = all.iter().position(|mapping| mapping.path == executable);
+    first.inspect(|&first| all[..=first].rotate_right(1));
+    all
 }
 
 /// The kernel's number for this thread.
@@ -82,10 +86,21 @@ pub(crate) fn image_id() -> usize {
     unsafe { libc::getauxval(libc::AT_RANDOM) as usize % 65_521 }
 }
 
-/// Runs `handler` when the process exits normally.
+/// Runs `handler`, the only one, when the process exits normally.
+///
+/// It is run by a destructor. `atexit` would hang here when the allocation that we are in comes
+/// from another `atexit`, since glibc allocates under the lock of its list.
 pub(crate) fn at_exit(handler: extern "C" fn()) {
-    // SAFETY: the handler is a safe function, and the C library runs it before unloading its code.
-    unsafe { libc::atexit(handler) };
+    static HANDLER: OnceLock<extern "C" fn()> = OnceLock::new();
+    #[used]
+    #[unsafe(link_section = ".fini_array")]
+    static DESTRUCTOR: extern "C" fn() = {
+        extern "C" fn run() {
+            HANDLER.get().inspect(|handler| handler());
+        }
+        run
+    };
+    HANDLER.get_or_init(|| handler);
 }
 
 /// Runs `work`, which may make any C call, and leaves `errno` as it was.
@@ -96,7 +111,7 @@ pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
     // SAFETY: the location is this thread's own.
     let before = unsafe { errno.read() };
     let result = work();
-    // SAFETY: as above.
+    // SAFETY: the location is this thread's own, and lasts as long as the thread.
     unsafe { errno.write(before) };
     result
 }

@@ -1,14 +1,12 @@
-//! The page's pictures: memory over time, memory maps and the flame graph.
+//! The page's pictures: memory over time, and memory maps.
 
-use std::io;
-
-use inferno::flamegraph::{self, color};
 use maud::{Markup, html};
 
-use super::tables::node_name;
+use super::tables::{duration, node_name};
+use crate::base::units::Bytes;
 use crate::observe::profile::Point;
-use crate::observe::report::{Measure, NodeMap, Profile};
-use crate::{Bytes, Span, SpanState};
+use crate::observe::report::NodeMap;
+use crate::toolkit::backend::{Span, SpanState};
 
 fn legend(entries: &[(&str, String)]) -> Markup {
     html! { p.legend { @for (class, text) in entries { span { i.(class) {} (text) } } } }
@@ -44,7 +42,7 @@ pub(super) fn history(points: &[Point]) -> Markup {
                 line x1=(LEFT) x2=(RIGHT) y1=(level) y2=(level) {}
                 text x=(LEFT - 6.0) y=(level + 4.0) text-anchor="end" { (Bytes(line * grid)) }
                 text x=(x(share)) y=(BOTTOM + 17.0) text-anchor=(if line == 0 { "start" } else { "end" }) {
-                    (format!("{:.2} s", length.as_secs_f64() * share))
+                    (duration(length.mul_f64(share)))
                 }
             }
             path.kept d=(area(|point| point.held)) {}
@@ -106,42 +104,4 @@ pub(super) fn maps(maps: &[NodeMap]) -> Markup {
         @for each in maps { (map(each)) }
         @if maps.is_empty() { p.quiet { "Only the back end bfc keeps a memory map." } }
     }
-}
-
-/// A name that folded stacks, which split at semicolons, spaces and line ends, keep as it looks.
-fn foldable(name: &str) -> String {
-    crate::base::debug::OneLine(name).to_string().replace(';', "\u{37e}").replace(' ', "\u{a0}")
-}
-
-pub(super) fn flame_graph(profile: &Profile, measure: Measure) -> io::Result<Markup> {
-    const FRAME_HEIGHT: usize = 18;
-    let names: Vec<_> = profile.frames.iter().map(|frame| foldable(&frame.name())).collect();
-    let (mut lines, mut deepest) = (Vec::new(), 0);
-    for site in profile.sites.iter().filter(|site| measure.of(&site.usage) > 0) {
-        let stack: Vec<_> = profile.own_frames(site).into_iter().map(|at| &*names[at]).collect();
-        deepest = deepest.max(stack.len());
-        let stack = if stack.is_empty() { foldable("(other stacks)") } else { stack.join(";") };
-        lines.push(format!("{stack} {}", measure.of(&site.usage)));
-    }
-    let mut options = flamegraph::Options::default();
-    options.title = measure.title().to_owned();
-    options.count_name = "bytes".to_owned();
-    options.direction = flamegraph::Direction::Inverted;
-    options.colors = color::Palette::Basic(color::BasicPalette::Aqua);
-    options.bgcolors = "#ffffff".parse().ok();
-    options.image_width = Some(1240);
-    options.deterministic = true;
-    options.frame_height = FRAME_HEIGHT;
-    let mut svg = Vec::new();
-    flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
-    // The graph's script notes each zoom in the address bar, which a sandboxed frame does not have.
-    let document = format!(
-        "<body style='margin:0'><script>history.replaceState=()=>{{}}</script>\
-         <style>svg{{width:100%;height:auto}}</style>{}",
-        String::from_utf8_lossy(&svg)
-    );
-    let height = (FRAME_HEIGHT * (deepest + 1) + 100).min(900);
-    Ok(html! {
-        iframe title="Flame graph" sandbox="allow-scripts allow-modals" height=(height) srcdoc=(document) {}
-    })
 }

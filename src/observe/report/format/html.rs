@@ -1,15 +1,15 @@
-//! The report as one page. `maud` escapes every name, the page's policy forbids all requests, and
-//! the only script, the flame graph's, runs in a sandboxed frame.
+//! The report as one page. `maud` escapes every name, and the page's policy forbids scripts
+//! and requests.
 
 use std::io;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::charts;
 use super::tables::{self, Table};
+use super::{charts, flame};
 use crate::observe::report::{Branch, Measure, Ranked, Snapshot, View, Views};
 
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 pub(super) fn page(title: &str, body: &Markup) -> String {
     let page = html! {
@@ -39,7 +39,7 @@ pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
                 p { (finding.remedy) }
             }
         }
-        @if advice.findings.is_empty() { p.healthy { (tables::NO_FINDINGS) } }
+        @if advice.findings.is_empty() { p.healthy { (tables::no_findings(snapshot)) } }
         .columns { @for each in &all_views { (views(each)) } }
         @for hint in tables::hints(snapshot) { p.quiet { (hint) } }
         section { h2 { "Memory over time" } (charts::history(&snapshot.history)) }
@@ -49,7 +49,7 @@ pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
             @match (&all_views[0].code, &snapshot.profile) {
                 (View::Missing(advice), _) => p.quiet { (advice) },
                 (_, profile) => @if let Some(profile) = profile {
-                    (charts::flame_graph(profile, all_views[0].measure)?)
+                    (flame::graph(profile, all_views[0].measure))
                 },
             }
         }

@@ -5,6 +5,8 @@ mod charts;
 #[cfg(feature = "json")]
 mod diff;
 #[cfg(feature = "html")]
+mod flame;
+#[cfg(feature = "html")]
 mod html;
 #[cfg(feature = "pprof")]
 mod pprof;
@@ -14,7 +16,7 @@ mod text;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-pub(super) use tables::node_name;
+pub(super) use tables::{duration, holder_name, node_name};
 
 use super::Snapshot;
 

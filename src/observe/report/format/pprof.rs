@@ -7,8 +7,11 @@ use std::io::{self, Write};
 use flate2::write::GzEncoder;
 use prost::Message;
 
+use super::tables::arena_name;
+use crate::base::debug::OneLine;
+use crate::base::stats::ArenaStats;
 use crate::observe::profile::Usage;
-use crate::observe::report::{Measure, Snapshot};
+use crate::observe::report::{Frame, Measure, Snapshot};
 
 /// Declares messages. Each field is `tag kind name: type`.
 macro_rules! messages {
@@ -32,6 +35,7 @@ messages! {
         9 uint64 => time_nanos: u64,
         11 message required => period_type: ValueType,
         12 uint64 => period: u64,
+        13 uint64 repeated => comments: Vec<u64>,
         14 uint64 => default_sample_type: u64,
     }
     ValueType {
@@ -89,6 +93,10 @@ pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
     let source = snapshot.profile.as_ref().ok_or_else(|| {
         io::Error::other("no stacks: set NODALLOC_PROFILE=1, or call nodalloc::profile::start()")
     })?;
+    let names: Vec<_> = source.frames.iter().map(Frame::name).collect();
+    // An arena's blocks have no stacks, so its figures are a comment.
+    let comment = |it: &ArenaStats| format!("{}: {}", OneLine(&arena_name(it)), it.memory);
+    let comments: Vec<_> = snapshot.heap.arenas.iter().map(comment).collect();
     let (mut strings, mut indexes) = (vec![String::new()], HashMap::from([("", 0)]));
     let mut index = |text| {
         *indexes.entry(text).or_insert_with(|| {
@@ -103,10 +111,12 @@ pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
             .into(),
         default_sample_type: index(if at_peak { "peak_space" } else { "inuse_space" }),
         period_type: ValueType { name: index("space"), unit: index("bytes") },
+        comments: comments.iter().map(|comment| index(comment)).collect(),
         period: source.interval as u64,
         time_nanos: snapshot.taken.as_nanos() as u64,
         ..Profile::default()
     };
+    // `pprof` takes the first mapping for the program, and so the executable is first here.
     for (module, id) in source.modules.iter().zip(1..) {
         profile.mappings.push(Mapping {
             id,
@@ -119,8 +129,8 @@ pub(super) fn render(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
         });
     }
     let mut functions = HashMap::new();
-    for (frame, id) in source.frames.iter().zip(1..) {
-        let line = frame.function.as_deref().map(|name| {
+    for ((frame, name), id) in source.frames.iter().zip(&names).zip(1..) {
+        let line = frame.function.is_some().then(|| {
             let (name, file) = (index(name), index(frame.file.as_deref().unwrap_or_default()));
             let function = *functions.entry((name, file)).or_insert_with(|| {
                 let id = profile.functions.len() as u64 + 1;

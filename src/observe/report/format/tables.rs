@@ -2,18 +2,15 @@
 
 use core::time::Duration;
 
-use crate::base::stats::NodeStats;
+use crate::base::stats::{ArenaKind, ArenaStats, NodeStats, Stats};
 use crate::base::units::{Bytes, NodeId};
 use crate::observe::report::grouping::top;
 use crate::observe::report::holders::{self, Holder};
 use crate::observe::report::symbols::Origin;
 use crate::observe::report::{Measure, NodeBytes, Snapshot};
 
-/// Longer lists of scopes and threads are cut to their largest entries.
+/// Longer lists are cut to their largest entries.
 pub(super) const MOST_ROWS: usize = 20;
-
-pub(super) const NO_FINDINGS: &str =
-    "No fragmentation, pool thrashing, cross-node frees or near limit.";
 
 /// Columns of figures, then one of text.
 pub(super) struct Table {
@@ -36,6 +33,14 @@ pub(super) fn summary(snapshot: &Snapshot) -> String {
         "{in_use} in use, {peak} at the peak. {resident} resident, of which {cached} is cached.{}",
         sampling.unwrap_or_default()
     )
+}
+
+pub(super) fn no_findings(snapshot: &Snapshot) -> String {
+    let growth = match snapshot.profile {
+        Some(_) => "No line or scope has been seen to grow steadily.",
+        None => "To look for steady growth, set NODALLOC_PROFILE=1.",
+    };
+    format!("No fragmentation, pool thrashing, cross-node frees or near limit. {growth}")
 }
 
 /// What the report lacks, and why.
@@ -79,12 +84,13 @@ pub(in crate::observe::report) fn duration(time: Duration) -> String {
     let seconds = time.as_secs_f64();
     let units = [(86_400.0, "days"), (3600.0, "h"), (60.0, "min")];
     let (unit, name) = units.into_iter().find(|(it, _)| seconds >= 2.0 * it).unwrap_or((1.0, "s"));
-    format!("{:.1} {name}", seconds / unit)
+    format!("{:.*} {name}", if seconds < 2.0 { 2 } else { 1 }, seconds / unit)
 }
 
 /// The tables that have rows.
 pub(super) fn all(snapshot: &Snapshot) -> Vec<Table> {
-    let mut tables = Vec::from([nodes, pages, scopes, threads, log].map(|table| table(snapshot)));
+    let mut tables =
+        Vec::from([nodes, arenas, pages, scopes, threads, log].map(|table| table(snapshot)));
     tables.retain(|table| !table.rows.is_empty());
     tables
 }
@@ -93,22 +99,41 @@ fn row(bytes: &[usize], rest: impl IntoIterator<Item = String>) -> Vec<String> {
     bytes.iter().map(|&bytes| Bytes(bytes).to_string()).chain(rest).collect()
 }
 
+fn memory_row(memory: &Stats, name: String) -> Vec<String> {
+    let Stats { in_use, peak_in_use, resident, cached, reserved, metadata, limit, .. } = *memory;
+    let limit = limit.map_or("none".to_owned(), |limit| Bytes(limit).to_string());
+    row(&[in_use, peak_in_use, resident, cached, reserved, metadata], [limit, name])
+}
+
 fn nodes(snapshot: &Snapshot) -> Table {
-    let line = |node: &NodeStats, name| {
-        let m = &node.memory;
-        let limit = m.limit.map_or("none".to_owned(), |limit| Bytes(limit).to_string());
-        row(&[m.in_use, m.peak_in_use, m.resident, m.cached, m.reserved, m.metadata], [limit, name])
-    };
     let named = |node: &NodeStats| {
-        line(node, format!("{}, {}", node_name(node.node), node.backend.as_str()))
+        memory_row(&node.memory, format!("{}, {}", node_name(node.node), node.backend.as_str()))
     };
-    let total = line(&snapshot.heap.total, "total".to_owned());
+    let total = memory_row(&snapshot.heap.total.memory, "total".to_owned());
     Table {
         title: "Nodes",
         headings: &[
             "in use", "peak", "resident", "cached", "reserved", "metadata", "limit", "node",
         ],
         rows: snapshot.heap.nodes.iter().map(named).chain([total]).collect(),
+    }
+}
+
+pub(super) fn arena_name(arena: &ArenaStats) -> String {
+    let kind = if arena.kind == ArenaKind::Pool { "pool" } else { "arena" };
+    let outside = if arena.counts { "" } else { ", outside the process's limits" };
+    format!("{} ({kind} on {}{outside})", arena.name.as_str(), node_name(arena.node))
+}
+
+fn arenas(snapshot: &Snapshot) -> Table {
+    let line =
+        |it: &ArenaStats| (it.memory.reserved as u64, memory_row(&it.memory, arena_name(it)));
+    Table {
+        title: "Largest arenas",
+        headings: &[
+            "in use", "peak", "resident", "cached", "reserved", "metadata", "limit", "arena",
+        ],
+        rows: largest(snapshot.heap.arenas.iter().map(line)),
     }
 }
 

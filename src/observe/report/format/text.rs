@@ -23,7 +23,7 @@ fn report(out: &mut dyn Write, snapshot: &Snapshot) -> fmt::Result {
         writeln!(out, "  {}", finding.remedy)?;
     }
     if advice.findings.is_empty() {
-        writeln!(out, "{}", tables::NO_FINDINGS)?;
+        writeln!(out, "{}", tables::no_findings(snapshot))?;
     }
     advice.in_order(snapshot.byte_measure()).into_iter().try_for_each(|each| views(out, each))?;
     for hint in tables::hints(snapshot) {

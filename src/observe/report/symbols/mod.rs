@@ -121,11 +121,11 @@ pub(super) fn resolve(addresses: impl Iterator<Item = usize>) -> Symbols {
     let bare = |address| vec![Frame { address, ..Frame::default() }];
     let mut symbols =
         Symbols { modules: Vec::new(), calls: addresses.into_iter().map(bare).collect() };
-    for mapping in sys::code_mappings() {
+    for (position, mapping) in sys::code_mappings().into_iter().enumerate() {
         let inside =
             symbols.position(mapping.addresses.start)..symbols.position(mapping.addresses.end);
         let calls = &mut symbols.calls[inside];
-        if calls.is_empty() {
+        if calls.is_empty() && position > 0 {
             continue;
         }
         for frame in calls.iter_mut().map(|frames| &mut frames[0]) {
@@ -149,15 +149,17 @@ fn describe(mapping: &CodeMapping, calls: &mut [Vec<Frame>]) -> Option<String> {
     // not changing.
     let contents = unsafe { memmap2::Mmap::map(&File::open(&mapping.contents).ok()?) }.ok()?;
     let elf = Elf::minimal_parse(&contents).ok()?;
-    let first = calls[0][0].offset as u64;
-    let segment = elf.segments()?.iter().find(|segment| {
-        segment.p_type == PT_LOAD && first.wrapping_sub(segment.p_offset) < segment.p_filesz
-    })?;
-    let bias = segment.p_vaddr.wrapping_sub(segment.p_offset) as usize;
-    calls.iter_mut().for_each(|frames| frames[0].offset = frames[0].offset.wrapping_add(bias));
-    name_functions(&elf, calls);
-    #[cfg(feature = "lines")]
-    lines::add(&elf, calls);
+    if let Some(call) = calls.first() {
+        let first = call[0].offset as u64;
+        let segment = elf.segments()?.iter().find(|segment| {
+            segment.p_type == PT_LOAD && first.wrapping_sub(segment.p_offset) < segment.p_filesz
+        })?;
+        let bias = segment.p_vaddr.wrapping_sub(segment.p_offset) as usize;
+        calls.iter_mut().for_each(|frames| frames[0].offset = frames[0].offset.wrapping_add(bias));
+        name_functions(&elf, calls);
+        #[cfg(feature = "lines")]
+        lines::add(&elf, calls);
+    }
 
     let notes = elf.section_header_by_name(".note.gnu.build-id").ok()??;
     match elf.section_data_as_notes(&notes).ok()?.next()? {

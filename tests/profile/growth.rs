@@ -1,0 +1,64 @@
+//! Finding a leak, and where its pages are.
+
+use std::collections::VecDeque;
+use std::hint::black_box;
+use std::thread;
+use std::time::Duration;
+
+use nodalloc::report::{Problem, Snapshot};
+use nodalloc::scope;
+
+use crate::support::{MIB, isolated};
+
+#[inline(never)]
+fn leak(sessions: &mut Vec<Vec<u8>>) {
+    sessions.push(black_box(Vec::with_capacity(MIB / 4)));
+}
+
+#[inline(never)]
+fn remember(cache: &mut VecDeque<Vec<u8>>) {
+    cache.push_back(black_box(Vec::with_capacity(MIB)));
+    if cache.len() > 100 {
+        cache.pop_front();
+    }
+}
+
+#[test]
+fn a_leak_is_named_and_a_full_cache_beside_it_is_not() {
+    isolated(&[("NODALLOC_PROFILE", "1"), ("NODALLOC_PROFILE_INTERVAL", "128K")], || {
+        let (mut sessions, mut cache) = (Vec::with_capacity(1000), VecDeque::new());
+        let start = std::time::Instant::now();
+        for round in 1..=500 {
+            scope("login").run(|| leak(&mut sessions));
+            scope("lookup").run(|| remember(&mut cache));
+            thread::sleep((Duration::from_millis(10) * round).saturating_sub(start.elapsed()));
+        }
+        let findings = Snapshot::take().advice().findings;
+        let [finding] = &*findings else { panic!("{findings:?}") };
+        assert_eq!(finding.problem, Problem::SteadyGrowth);
+        let line = if cfg!(feature = "lines") { "growth.rs:15" } else { "+0x" };
+        for part in ["growth::leak at ", line, "in scope login", "MiB a second"] {
+            assert!(finding.evidence.contains(part), "{finding:?}");
+        }
+    });
+}
+
+#[test]
+fn a_report_says_where_the_pages_of_a_holder_are() {
+    isolated(&[("NODALLOC_PROFILE", "1"), ("NODALLOC_HUGE_PAGES", "off")], || {
+        let mut table = scope("table").run(|| Vec::<u8>::with_capacity(64 * MIB));
+        table.resize(48 * MIB, 1);
+        let snapshot = Snapshot::take();
+        let Ok(residence) = nodalloc::nodes_of(&table) else {
+            return assert!(snapshot.to_string().contains("nodes are unknown"));
+        };
+        let sites = &snapshot.profile.as_ref().unwrap().sites;
+        let site = sites.iter().max_by_key(|site| site.usage.live).unwrap();
+        for nodes in [&snapshot.scopes[0].nodes, &site.nodes] {
+            let on = |it: &&nodalloc::report::NodeBytes| it.node.is_some();
+            crate::assert_near(nodes.iter().filter(on).map(|it| it.bytes).sum(), 48 * MIB);
+            assert!(nodes.iter().flat_map(|it| it.node).all(|it| residence.nodes().contains(it)));
+        }
+        assert!(snapshot.to_string().contains("% not resident, "), "{snapshot}");
+    });
+}
