@@ -4,171 +4,193 @@
 //! last step alone. So the workloads and the C peers are each compiled once.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::contender::Allocator;
+use crate::contender::{Allocator, Contender, OtherBuild};
+use crate::peers;
 
-/// A target of the package `subject`.
+/// A program that runs rows.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
     Synthetic,
     Real,
+    Applications,
+    /// Starts other people's programs.
+    Unmodified,
     Handles,
     Host,
     Plugin,
 }
 
 impl Program {
-    /// Cargo's flag for the kind of target, its name, and its file below `release/`.
-    fn target(self) -> (&'static str, &'static str, &'static str) {
+    /// Its package, cargo's flag for the kind of target, its name, and its file below `release/`.
+    fn target(self) -> [&'static str; 4] {
         match self {
-            Self::Synthetic => ("--bin", "synthetic", "synthetic"),
-            Self::Real => ("--bin", "real", "real"),
-            Self::Handles => ("--bin", "handles", "handles"),
-            Self::Host => ("--bin", "host", "host"),
-            Self::Plugin => ("--example", "plugin", "examples/libplugin.so"),
+            Self::Synthetic => ["subject", "--bin", "synthetic", "synthetic"],
+            Self::Real => ["subject", "--bin", "real", "real"],
+            Self::Applications => ["applications", "--bin", "applications", "applications"],
+            Self::Unmodified => ["programs", "--bin", "programs", "programs"],
+            Self::Handles => ["subject", "--bin", "handles", "handles"],
+            Self::Host => ["subject", "--bin", "host", "host"],
+            Self::Plugin => ["subject", "--example", "plugin", "examples/libplugin.so"],
         }
     }
 }
 
+/// The folder `benches/`.
+pub fn benches() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the driver is inside benches/")
+}
+
 pub struct Builder {
     enabled: bool,
-    benches: &'static Path,
     done: HashSet<String>,
 }
 
 impl Builder {
     pub fn new(enabled: bool) -> Self {
-        let driver = Path::new(env!("CARGO_MANIFEST_DIR"));
-        Self {
-            enabled,
-            benches: driver.parent().expect("the driver is inside benches/"),
-            done: HashSet::new(),
-        }
+        Self { enabled, done: HashSet::new() }
     }
 
-    /// `program` with the global allocator that `feature` picks, or the system's.
+    /// `program` with the global allocator that `feature` picks, or the system's. nodalloc comes from
+    /// `checkout`, or from this one.
     pub fn program(
         &mut self,
         program: Program,
         feature: Option<&str>,
         lto: bool,
+        checkout: Option<&Path>,
     ) -> Result<PathBuf> {
-        let (kind, name, file) = program.target();
+        let [package, kind, name, file] = program.target();
         let suffix = if lto { "-lto" } else { "" };
-        let output = format!("{name}-{}{suffix}", feature.unwrap_or("system"));
-        self.once(output, |benches, output| {
-            let flags = env::var("RUSTFLAGS").unwrap_or_default() + " -Cembed-bitcode=yes";
-            run(cargo(benches, "rustc")
-                .args(["--package", "subject", kind, name])
+        let output = format!("{name}-{}{suffix}{}", feature.unwrap_or("system"), tag(checkout));
+        self.once(output, |output| {
+            let mut workspace = root(checkout)?.join("benches");
+            let mut options = Vec::new();
+            if program == Program::Applications {
+                workspace.push("applications");
+                if feature == Allocator::Google.feature() {
+                    options = peers::reuse_google_archive()?;
+                }
+            }
+            run(cargo_for_workloads(&workspace, "rustc")
+                .args(options)
+                .args(["--package", package, kind, name])
                 .args(["--features", feature.unwrap_or_default(), "--"])
-                .args(lto.then_some("-Clto=fat"))
-                .env("RUSTFLAGS", flags))?;
-            fs::copy(benches.join("target/release").join(file), output)?;
+                .args(lto.then_some("-Clto=fat")))?;
+            fs::copy(benches().join("target/release").join(file), output)?;
             Ok(())
         })
     }
 
-    /// The value of `LD_PRELOAD` that puts `allocator` behind `malloc`, if it has a C interface.
-    pub fn preload(&mut self, allocator: Allocator) -> Result<Option<PathBuf>> {
-        let build = match allocator {
-            Allocator::Stoolap => return Ok(None),
-            Allocator::Glibc => return Ok(Some(PathBuf::new())),
-            Allocator::Jemalloc => return installed("libjemalloc.so.2").map(Some),
-            Allocator::Tcmalloc => return installed("libtcmalloc_minimal.so.4").map(Some),
-            Allocator::Nodalloc => shared_nodalloc,
-            Allocator::Mimalloc => shared_mimalloc,
-            Allocator::Snmalloc => shared_snmalloc,
+    /// The library that puts `contender` behind `malloc`, if that takes one.
+    pub fn preload(&mut self, contender: &Contender) -> Result<Option<PathBuf>> {
+        let checkout = contender.checkout();
+        let name = format!("lib{}{}.so", contender.allocator.name(), tag(checkout));
+        let library = match (contender.allocator, &contender.other_build) {
+            (_, Some(OtherBuild::Library(library))) => library.clone(),
+            (Allocator::Glibc | Allocator::Stoolap, _) => return Ok(None),
+            (Allocator::Jemalloc | Allocator::JemallocDecay, _) => {
+                peers::installed("libjemalloc.so.2")?
+            }
+            (Allocator::Tcmalloc, _) => peers::installed("libtcmalloc_minimal.so.4")?,
+            (Allocator::Nodalloc, _) => {
+                self.once(name, |output| shared_nodalloc(checkout, output))?
+            }
+            (Allocator::Mimalloc, _) => self.once(name, peers::shared_mimalloc)?,
+            (Allocator::Snmalloc, _) => self.once(name, peers::shared_snmalloc)?,
+            (Allocator::Google, _) => self.once(name, peers::shared_google)?,
         };
-        let output = format!("lib{}.so", allocator.name());
-        self.once(output, build).map(Some)
+        // A library that cannot be preloaded is only a warning, and glibc would be timed in its place.
+        let path = fs::canonicalize(&library)?.display().to_string();
+        if self.done.insert(path.clone()) {
+            let maps = run(Command::new("cat").arg("/proc/self/maps").env("LD_PRELOAD", &path))?;
+            ensure!(maps.contains(&path), "{path} cannot be preloaded");
+        }
+        Ok(Some(library))
     }
 
-    fn once(
-        &mut self,
-        name: String,
-        build: impl Fn(&Path, &Path) -> Result<()>,
-    ) -> Result<PathBuf> {
-        let directory = self.benches.join("target/programs");
+    /// Runs a script that installs something. Its path is from the root of the checkout.
+    pub fn install(&mut self, script: &str, arguments: &[&str]) -> Result<()> {
+        if self.enabled && self.done.insert(script.into()) {
+            let script = benches().join("..").join(script);
+            run(Command::new(script).args(arguments).stdout(std::io::stderr()))?;
+        }
+        Ok(())
+    }
+
+    fn once(&mut self, name: String, build: impl Fn(&Path) -> Result<()>) -> Result<PathBuf> {
+        let directory = benches().join("target/programs");
         let output = directory.join(&name);
         if self.enabled && self.done.insert(name.clone()) {
             eprintln!("building {name}");
             fs::create_dir_all(directory)?;
-            build(self.benches, &output).with_context(|| format!("cannot build {name}"))?;
+            build(&output).with_context(|| format!("cannot build {name}"))?;
         }
         ensure!(output.exists(), "{name} is not built: drop --no-build");
         Ok(output)
     }
 }
 
-/// A missing `LD_PRELOAD` library is only a warning, and glibc would be timed in its place.
-fn installed(library: &str) -> Result<PathBuf> {
-    let found = run(Command::new("cc").arg(format!("-print-file-name={library}")))?;
-    fs::canonicalize(found.trim()).with_context(|| format!("{library} is not installed"))
+/// What sets the names of another checkout's builds apart.
+fn tag(checkout: Option<&Path>) -> String {
+    let hash = |path| BuildHasherDefault::<DefaultHasher>::new().hash_one(path) as u32;
+    checkout.map(|path| format!("-{:08x}", hash(path))).unwrap_or_default()
 }
 
-fn shared_nodalloc(benches: &Path, output: &Path) -> Result<()> {
-    let root = benches.join("..");
-    run(cargo(&root, "build").args(["--package", "nodalloc-preload"]))?;
-    fs::copy(root.join("target/release/libnodalloc.so"), output)?;
-    Ok(())
+/// The tree to build in. For another checkout it is made of links to that one's source and to this
+/// one's `benches/`, so both columns run the same workloads and nothing is written to either.
+fn root(checkout: Option<&Path>) -> Result<PathBuf> {
+    let Some(other) = checkout else {
+        return Ok(benches().join(".."));
+    };
+    let root = benches().join(format!("target/checkout{}", tag(checkout)));
+    link_entries(other, &root, "benches")?;
+    link_entries(benches(), &root.join("benches"), "applications")?;
+    link_entries(&benches().join("applications"), &root.join("benches/applications"), "")?;
+    Ok(root)
 }
 
-fn shared_mimalloc(benches: &Path, output: &Path) -> Result<()> {
-    let flags = "-DMI_MALLOC_OVERRIDE -DMI_SHARED_LIB -DMI_SHARED_LIB_EXPORT -fno-builtin-malloc \
-                 -Imimalloc/include mimalloc/src/static.c";
-    compile_shared("cc", flags, &source(benches, "libmimalloc-sys")?, output)
-}
-
-fn shared_snmalloc(benches: &Path, output: &Path) -> Result<()> {
-    let flags = r#"-std=c++20 -DSNMALLOC_USE_WAIT_ON_ADDRESS=1 -DSNMALLOC_USE_PTHREAD_DESTRUCTORS
-        -DSNMALLOC_EXPORT=__attribute__((visibility("default"))) -DSNMALLOC_HAS_LINUX_FUTEX_H
-        -static-libstdc++ -Iupstream/src upstream/src/snmalloc/override/malloc.cc"#;
-    let x86 = if env::consts::ARCH == "x86_64" { "-mcx16 -mprfchw" } else { "" };
-    let flags = format!("{flags} {x86}");
-    compile_shared("c++", &flags, &source(benches, "snmalloc-sys")?, output)
-}
-
-/// Compiles with the options of both projects' own release builds, unless the output is current.
-fn compile_shared(compiler: &str, flags: &str, source: &Path, output: &Path) -> Result<()> {
-    let stamp = output.with_extension("recipe");
-    let mut command = Command::new(compiler);
-    command
-        .current_dir(source)
-        .args(["-O3", "-DNDEBUG", "-shared", "-fPIC", "-pthread"])
-        .args(["-fvisibility=hidden", "-ftls-model=initial-exec"])
-        .args(flags.split_whitespace())
-        .arg("-o")
-        .arg(output);
-    let recipe = format!("{command:?}");
-    if !output.exists() || !fs::read_to_string(&stamp).is_ok_and(|old| old == recipe) {
-        run(&mut command)?;
-        fs::write(stamp, recipe)?;
+fn link_entries(source: &Path, copy: &Path, except: &str) -> Result<()> {
+    fs::create_dir_all(copy)?;
+    for entry in fs::read_dir(source)? {
+        let name = entry?.file_name();
+        let (original, link) = (source.join(&name), copy.join(&name));
+        if name == "Cargo.lock" {
+            // Cargo rewrites it if the other nodalloc has other dependencies.
+            fs::copy(original, link)?;
+        } else if name != except && name != "target" && name != ".git" && !link.is_symlink() {
+            symlink(original, link)?;
+        }
     }
     Ok(())
 }
 
-/// Where cargo has unpacked `package`.
-fn source(benches: &Path, package: &str) -> Result<PathBuf> {
-    let arguments = ["metadata", "--format-version=1", "--all-features"];
-    let metadata = run(Command::new("cargo").current_dir(benches).args(arguments))?;
-    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
-    let mut packages = metadata["packages"].as_array().into_iter().flatten();
-    packages
-        .find(|candidate| candidate["name"] == package)
-        .and_then(|found| Path::new(found["manifest_path"].as_str()?).parent())
-        .map(Path::to_owned)
-        .with_context(|| format!("{package} is not a dependency"))
+fn shared_nodalloc(checkout: Option<&Path>, output: &Path) -> Result<()> {
+    let root = root(checkout)?;
+    let target = root.join("target");
+    run(cargo(&root, "build", &target).args(["--package", "nodalloc-preload"]))?;
+    fs::copy(target.join("release/libnodalloc.so"), output)?;
+    Ok(())
 }
 
-fn cargo(workspace: &Path, subcommand: &str) -> Command {
+/// Cargo with the flags and the build folder that all workloads share.
+pub fn cargo_for_workloads(workspace: &Path, subcommand: &str) -> Command {
+    let mut command = cargo(workspace, subcommand, &benches().join("target"));
+    command.env("RUSTFLAGS", env::var("RUSTFLAGS").unwrap_or_default() + " -Cembed-bitcode=yes");
+    command
+}
+
+fn cargo(workspace: &Path, subcommand: &str, target: &Path) -> Command {
     let mut command = Command::new("cargo");
     command.current_dir(workspace);
-    command.args([subcommand, "--quiet", "--release", "--target-dir=target"]);
+    command.args([subcommand, "--quiet", "--release", "--target-dir"]).arg(target);
     command
 }
 

@@ -13,15 +13,21 @@ use crate::plan::Section;
 const WIDTH: u32 = 860;
 const ROW_HEIGHT: u32 = 22;
 const OURS: RGBColor = RGBColor(150, 200, 240);
-/// From Okabe and Ito's palette, which colour-blind readers can tell apart.
-const PEERS: [RGBColor; 6] = [
-    RGBColor(0, 0, 0),
-    RGBColor(213, 94, 0),
-    RGBColor(0, 158, 115),
-    RGBColor(204, 121, 167),
-    RGBColor(230, 159, 0),
-    RGBColor(0, 114, 178),
-];
+
+/// Mostly from Okabe and Ito's palette, which colour-blind readers can tell apart.
+pub fn colour(allocator: Allocator) -> RGBColor {
+    match allocator {
+        Allocator::Nodalloc => RGBColor(86, 180, 233),
+        Allocator::Glibc => RGBColor(0, 0, 0),
+        Allocator::Mimalloc => RGBColor(213, 94, 0),
+        Allocator::Jemalloc => RGBColor(0, 158, 115),
+        Allocator::Snmalloc => RGBColor(204, 121, 167),
+        Allocator::Tcmalloc => RGBColor(230, 159, 0),
+        Allocator::Google => RGBColor(130, 130, 130),
+        Allocator::Stoolap => RGBColor(0, 114, 178),
+        Allocator::JemallocDecay => RGBColor(200, 190, 40),
+    }
+}
 
 pub fn draw(path: &Path, section: &Section, lines: &[Line]) -> Result<()> {
     let ours = section.column(Allocator::Nodalloc);
@@ -72,7 +78,8 @@ pub fn draw(path: &Path, section: &Section, lines: &[Line]) -> Result<()> {
     canvas.draw(&Rectangle::new([(150, 13), (164, 27)], OURS.filled()))?;
     canvas.draw_text("nodalloc", &anchored(HPos::Left), (170, 20))?;
     let peers = section.contenders.iter().enumerate().filter(|(_, c)| c.is_peer());
-    for (((column, peer), colour), x) in peers.zip(PEERS).zip((260..).step_by(95)) {
+    for ((column, peer), x) in peers.zip((260..).step_by(88)) {
+        let colour = colour(peer.allocator);
         chart.draw_series(speeds(column).map(|point| Circle::new(point, 4, colour.filled())))?;
         canvas.draw(&Circle::new((x, 20), 4, colour.filled()))?;
         canvas.draw_text(&peer.label(), &anchored(HPos::Left), (x + 10, 20))?;

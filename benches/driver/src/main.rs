@@ -3,9 +3,13 @@
 mod build;
 mod chart;
 mod contender;
+mod launch;
 mod measure;
 mod options;
+mod peers;
 mod plan;
+mod scaling;
+mod scaling_chart;
 mod summary;
 mod table;
 
@@ -33,7 +37,7 @@ fn benchmark(options: Options) -> Result<()> {
     let rows = plan::selected_rows(&options, &mut builder)?;
     if options.list {
         for row in &rows {
-            println!("{:10} {}", row.group, row.name);
+            println!("{:13} {}", row.group, row.name);
         }
         return Ok(());
     }
@@ -44,27 +48,37 @@ fn benchmark(options: Options) -> Result<()> {
         return Ok(());
     }
 
+    let faults = if options.scaling {
+        scaling::run(&sections, &options)?
+    } else {
+        compare(&sections, &options)?
+    };
+    ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    println!("\nEvery run that finished gave its row's checksum.");
+    Ok(())
+}
+
+/// Prints each section's table and means, and returns what went wrong.
+fn compare(sections: &[Section], options: &Options) -> Result<Vec<String>> {
     let mut faults = Vec::new();
-    for section in &sections {
-        let lines = run(section, &options)?;
+    for section in sections {
+        let lines = run(section, options)?;
         faults.extend(lines.iter().flat_map(|line| line.faults(section)));
-        if section.kind == Kind::Timed {
+        if matches!(section.kind, Kind::Timed | Kind::Programs) {
             summary::print(section, &lines);
             if let (Some(path), Via::Exe) = (&options.chart, section.via) {
                 chart::draw(path, section, &lines)?;
             }
         }
     }
-    ensure!(faults.is_empty(), "{}", faults.join("\n"));
-    println!("\nEvery run that finished gave its row's checksum.");
-    Ok(())
+    Ok(faults)
 }
 
 /// Prints each row as soon as it is measured, so that an interrupted run still shows something.
 fn run(section: &Section, options: &Options) -> Result<Vec<Line>> {
     let table = Table::start(section);
     let measure_and_print = |job| {
-        let line = measure::interleaved(job, section.rounds, options.timeout())?;
+        let line = measure::interleaved(job, section, options.timeout())?;
         table.print(&line);
         Ok(line)
     };

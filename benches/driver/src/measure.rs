@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use wait_timeout::ChildExt;
 
-use crate::plan::{Job, Launch, Row, Section};
+use crate::launch::Launch;
+use crate::plan::{Job, Row, Section};
 
 pub const TIME: &str = "ms";
 pub const PEAK: &str = "peak MiB";
@@ -82,19 +83,19 @@ fn warm_pages() -> Result<()> {
 
 /// Each round runs every contender once and starts one further along, so that drift in the machine
 /// and the state that a run leaves behind fall on all alike.
-pub fn interleaved(job: &Job, rounds: usize, timeout: Duration) -> Result<Line> {
-    let mut cells: Vec<_> = job.launches.iter().map(|_| Cell::default()).collect();
-    for round in 0..rounds {
-        for turn in 0..cells.len() {
-            let column = (round + turn) % cells.len();
-            if cells[column].failure.is_none() {
+pub fn interleaved(job: &Job, section: &Section, timeout: Duration) -> Result<Line> {
+    let cells = job.launches.iter().map(|_| Cell::default()).collect();
+    let mut line = Line { row: job.row.clone(), cells };
+    for round in 0..section.rounds {
+        for turn in 0..line.cells.len() {
+            let column = (round + turn) % line.cells.len();
+            if line.cells[column].failure.is_none() && !line.is_far_behind(section, column) {
                 warm_pages()?;
-                cells[column].run(&job.launches[column], timeout)?;
+                line.cells[column].run(&job.launches[column], timeout)?;
             }
         }
     }
-    let row = job.row.clone();
-    Ok(Line { row, cells })
+    Ok(line)
 }
 
 impl Line {
@@ -111,6 +112,14 @@ impl Line {
         let peers = (0..self.cells.len()).filter(|&column| section.contenders[column].is_peer());
         let figures = peers.filter_map(|column| Some((column, self.cells[column].median(label)?)));
         Some(figures.min_by(|a, b| a.1.total_cmp(&b.1))?.0)
+    }
+
+    /// Whether a peer is so slow that more runs of it would take much time and decide nothing.
+    fn is_far_behind(&self, section: &Section, column: usize) -> bool {
+        let over_best = self.ratio(TIME, Some(column), self.best_peer(section, TIME));
+        section.contenders[column].is_peer()
+            && over_best > Some(5.0)
+            && self.cells[column].median(TIME) > Some(300.0)
     }
 
     /// One column's figure over another's.

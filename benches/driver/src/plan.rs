@@ -1,31 +1,31 @@
 //! Turns the options into tables to fill: for each row and column, the process to start.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::build::{self, Builder, Program};
-use crate::contender::{Allocator, Contender, Settings};
+use crate::contender::{Allocator, Contender, OtherBuild, Settings};
+use crate::launch::Launch;
 use crate::options::{Options, Via};
 
-/// Lets `dlopen` take the peers at their defaults, whose initial-exec TLS may not fit otherwise.
-const ROOM_FOR_TLS: &str = "glibc.rtld.optional_static_tls=65536";
 const PLACEMENTS: [&str; 5] = ["local", "preferred", "strict", "interleave", "first-touch"];
 
 #[derive(Clone)]
 pub struct Row {
     pub group: String,
     pub name: String,
-    program: Program,
+    pub program: Program,
+    single_thread: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     /// Time and peak size, which the geometric means cover.
     Timed,
+    /// The same figures, of whole processes.
+    Programs,
     /// Each row has figures of its own; lower is better.
     Memory,
     Numa,
@@ -42,31 +42,18 @@ pub struct Section {
 }
 
 /// One row, with a launch for each of the section's contenders.
+#[derive(Clone)]
 pub struct Job {
     pub row: Row,
     pub launches: Vec<Launch>,
 }
 
-pub struct Launch {
-    program: PathBuf,
-    arguments: Vec<OsString>,
-    variables: Vec<(OsString, OsString)>,
-}
-
-impl Launch {
-    pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.program);
-        // An empty environment keeps every allocator at its defaults.
-        command.env_clear().envs(self.variables.iter().cloned());
-        command.args(&self.arguments);
-        command
-    }
-}
-
 impl Section {
     pub fn title(&self) -> &'static str {
         match (self.kind, self.via) {
+            (_, Via::Guest) => "Memory, in the guest",
             (Kind::Memory, _) => "Memory",
+            (Kind::Programs, _) => "Unmodified programs, by LD_PRELOAD",
             (Kind::Numa, _) => "Placement across nodes",
             (_, Via::Exe) => "Global allocator, without LTO",
             (_, Via::Lto) => "Global allocator, with LTO",
@@ -85,109 +72,126 @@ impl Section {
 }
 
 impl Row {
+    /// The table that this row belongs in when it runs by `via`, if it can.
     fn kind(&self, via: Via) -> Option<Kind> {
-        match (via, self.group.as_str()) {
-            (Via::Exe, "memory") => Some(Kind::Memory),
-            (Via::Exe, "numa") => Some(Kind::Numa),
-            (_, "memory" | "numa") | (Via::Cdylib, "libraries") => None,
-            (Via::Locks, _) => Some(Kind::Locks),
+        match (via, self.program, self.group.as_str()) {
+            // Emulation distorts whatever depends on time.
+            (Via::Guest, ..) if ["refault", "release-latency"].contains(&self.name.as_str()) => {
+                None
+            }
+            (Via::Exe | Via::Guest, _, "memory") => Some(Kind::Memory),
+            (Via::Exe, _, "numa") => Some(Kind::Numa),
+            (Via::C, Program::Unmodified, _) => Some(Kind::Programs),
+            (Via::Exe, Program::Applications, _) => Some(Kind::Timed),
+            (Via::Guest, ..)
+            | (_, _, "memory" | "numa")
+            | (_, Program::Unmodified | Program::Applications, _)
+            | (Via::Cdylib, Program::Real, _) => None,
+            (Via::Locks, ..) => Some(Kind::Locks),
             _ => Some(Kind::Timed),
+        }
+    }
+
+    /// Whether the row runs when none is named.
+    fn is_default(&self, options: &Options) -> bool {
+        match self.group.as_str() {
+            group if options.scaling => group != "libraries-10x" || options.all,
+            "held-out" | "applications" | "programs" => options.all || options.list,
+            "numa" => options.list,
+            _ => true,
         }
     }
 }
 
 fn rows_of(program: Program, feature: Option<&str>, builder: &mut Builder) -> Result<Vec<Row>> {
-    let path = builder.program(program, feature, false)?;
+    let path = builder.program(program, feature, false, None)?;
     let list = build::run(Command::new(path).arg("--list"))?;
-    let row = |(group, name): (&str, &str)| Row { group: group.into(), name: name.into(), program };
-    let lines = list.lines().filter_map(|line| line.split_once('\t'));
-    Ok(lines.map(row).collect())
+    let row = |line: &str| {
+        let mut fields = line.split('\t');
+        let (group, name) = (fields.next()?.into(), fields.next()?.into());
+        Some(Row { group, name, program, single_thread: fields.next()? == "true" })
+    };
+    Ok(list.lines().filter_map(row).collect())
 }
 
 pub fn selected_rows(options: &Options, builder: &mut Builder) -> Result<Vec<Row>> {
     let mut rows = rows_of(Program::Synthetic, None, builder)?;
     rows.extend(rows_of(Program::Real, None, builder)?);
+    // Asking the applications for their rows would take minutes of compiling.
+    rows.extend(["tantivy", "candle"].map(|name| Row {
+        group: "applications".into(),
+        name: name.into(),
+        program: Program::Applications,
+        single_thread: false,
+    }));
+    rows.extend(rows_of(Program::Unmodified, None, builder)?);
+    rows.retain(|row| row.single_thread || !options.scaling);
     let matches = |row: &Row, word: &String| *word == row.name || *word == row.group;
     for word in &options.rows {
         let known = rows.iter().any(|row| matches(row, word));
-        ensure!(known, "no row or group is called {word:?}; see --list");
+        let kind = if options.scaling { "single-thread row" } else { "row" };
+        ensure!(known, "no {kind} or group is called {word:?}; see --list");
     }
-    rows.retain(|row| match row.group.as_str() {
-        _ if !options.rows.is_empty() => options.rows.iter().any(|word| matches(row, word)),
-        "held-out" => options.all || options.list,
-        "numa" => options.list,
-        _ => true,
+    rows.retain(|row| match options.rows.as_slice() {
+        [] => row.is_default(options),
+        words => words.iter().any(|word| matches(row, word)),
     });
     Ok(rows)
 }
 
 pub fn sections(options: &Options, rows: &[Row], builder: &mut Builder) -> Result<Vec<Section>> {
+    let kinds = [Kind::Timed, Kind::Memory, Kind::Numa, Kind::Locks];
+    let mut tables: Vec<_> =
+        options.via.iter().flat_map(|&via| kinds.map(|kind| (via, kind))).collect();
+    // There is one way into an unmodified program, whichever ways were asked for.
+    tables.push((Via::C, Kind::Programs));
+    if options.scaling {
+        tables.retain(|(via, _)| matches!(via, Via::Exe | Via::Lto | Via::C));
+    }
+
     let mut sections = Vec::new();
-    for &via in &options.via {
-        let mut rows = rows.to_vec();
-        if via == Via::Handles {
+    for (via, kind) in tables {
+        let mut rows: Vec<_> = rows.iter().filter(|row| row.kind(via) == Some(kind)).collect();
+        let contenders = contenders(options, via, kind);
+        if via == Via::Handles && !rows.is_empty() {
             let offered = rows_of(Program::Handles, Allocator::Nodalloc.feature(), builder)?;
             rows.retain(|row| offered.iter().any(|other| other.name == row.name));
         }
-        let contenders = contenders(options, via);
-        for kind in [Kind::Timed, Kind::Memory, Kind::Numa, Kind::Locks] {
-            let mut jobs = Vec::new();
-            for row in rows.iter().filter(|row| row.kind(via) == Some(kind)) {
-                let launches = contenders.iter().map(|c| launch(via, c, row, builder));
-                let (row, launches) = (row.clone(), launches.collect::<Result<_>>()?);
-                jobs.push(Job { row, launches });
-            }
-            let rounds = match kind {
-                Kind::Timed | Kind::Numa => options.rounds.get(),
-                Kind::Memory => options.memory_rounds.get(),
-                Kind::Locks => 1,
-            };
-            if !jobs.is_empty() && !contenders.is_empty() {
-                sections.push(Section { via, kind, rounds, contenders: contenders.clone(), jobs });
-            }
+        if rows.is_empty() || contenders.is_empty() {
+            continue;
         }
+        let job = |row: &Row| {
+            let launches = contenders.iter().map(|c| Launch::new(via, c, row, builder));
+            Ok(Job { row: row.clone(), launches: launches.collect::<Result<_>>()? })
+        };
+        let jobs = rows.into_iter().map(job).collect::<Result<_>>()?;
+        let rounds = match kind {
+            Kind::Timed | Kind::Programs | Kind::Numa => options.rounds(),
+            Kind::Memory => options.memory_rounds.get(),
+            Kind::Locks => 1,
+        };
+        sections.push(Section { via, kind, rounds, contenders, jobs });
     }
     Ok(sections)
 }
 
-fn contenders(options: &Options, via: Via) -> Vec<Contender> {
-    let wanted = |allocator: &Allocator| match via {
-        Via::Handles | Via::Locks => *allocator == Allocator::Nodalloc,
-        Via::C if *allocator == Allocator::Stoolap => false,
-        _ => options.allocators.is_empty() || options.allocators.contains(allocator),
+fn contenders(options: &Options, via: Via, kind: Kind) -> Vec<Contender> {
+    let wanted = |&allocator: &Allocator| match via {
+        Via::Handles | Via::Locks => allocator == Allocator::Nodalloc,
+        Via::C if allocator == Allocator::Stoolap => false,
+        _ if !options.allocators.is_empty() => options.allocators.contains(&allocator),
+        _ => allocator != Allocator::JemallocDecay || kind == Kind::Memory,
     };
     let allocators = Allocator::value_variants().iter().copied().filter(wanted);
     let variants = match via {
         Via::Handles => PLACEMENTS.map(|p| Settings::one("PLACEMENT", p)).to_vec(),
         _ => options.with.clone(),
     };
+    let can_run = |build: &OtherBuild| via == Via::C || matches!(build, OtherBuild::Checkout(_));
+    let other_builds = options.against.iter().filter(|build| can_run(build)).cloned();
     let mut contenders: Vec<_> = allocators.map(Contender::at_defaults).collect();
     contenders.extend(variants.into_iter().map(Contender::nodalloc_with));
+    contenders.extend(other_builds.map(Contender::nodalloc_from));
     contenders.sort_by_key(Contender::is_peer);
     contenders
-}
-
-fn launch(via: Via, contender: &Contender, row: &Row, builder: &mut Builder) -> Result<Launch> {
-    let feature = contender.allocator.feature().filter(|_| via != Via::C);
-    let settings = contender.settings.0.iter();
-    let mut variables: Vec<_> = settings.map(|(n, v)| (n.into(), v.into())).collect();
-    if feature.is_none() {
-        let library = builder.preload(contender.allocator)?;
-        variables.extend(library.map(|path| ("LD_PRELOAD".into(), path.into())));
-    }
-    let mut arguments = vec![OsString::from(&row.name)];
-    let program = match via {
-        Via::Exe => builder.program(row.program, feature, false)?,
-        // With LTO the system allocator's wrappers vanish, and the rows call `malloc` directly.
-        Via::Lto | Via::C => builder.program(row.program, feature, true)?,
-        Via::Handles => builder.program(Program::Handles, feature, false)?,
-        Via::Locks => builder.program(row.program, Some("count-locks"), false)?,
-        Via::Cdylib => {
-            let plugin = builder.program(Program::Plugin, feature, false)?;
-            arguments.insert(0, plugin.into());
-            variables.push(("GLIBC_TUNABLES".into(), ROOM_FOR_TLS.into()));
-            builder.program(Program::Host, None, false)?
-        }
-    };
-    Ok(Launch { program, arguments, variables })
 }

@@ -17,10 +17,10 @@ fn sets(lines: &[Line]) -> Vec<(&str, Vec<&Line>)> {
     let groups = lines.chunk_by(|a, b| a.row.group == b.row.group);
     let mut sets: Vec<(_, Vec<_>)> =
         groups.map(|group| (group[0].row.group.as_str(), group.iter().collect())).collect();
-    let unions: [(_, &[_]); 2] =
-        [("allocator-bound", &["held-out", "libraries"]), ("all but held-out", &["held-out"])];
-    for (name, excluded) in unions {
-        let included = |line: &&Line| !excluded.contains(&line.row.group.as_str());
+    let synthetic = ["hot", "cold", "unshared", "big", "handover", "threads"];
+    let real = ["libraries", "libraries-10x", "applications"];
+    for (name, groups) in [("allocator-bound", &synthetic[..]), ("real Rust code", &real)] {
+        let included = |line: &&Line| groups.contains(&line.row.group.as_str());
         let union: Vec<_> = lines.iter().filter(included).collect();
         let is_same =
             |set: &[&Line]| set.iter().map(|l| &l.row.name).eq(union.iter().map(|l| &l.row.name));
@@ -51,7 +51,9 @@ fn print_means(section: &Section, lines: &[Line], ours: usize) {
     let mut header = vec!["rows".to_owned()];
     header.extend(others().map(|column| section.contenders[column].label()));
     if has_peers {
-        header.extend(["best peer", "worst row", "peak / mimalloc's"].map(String::from));
+        header.extend(
+            ["best peer", "worst row", "peak / best's", "peak / mimalloc's"].map(String::from),
+        );
     }
     let table = Markdown::start(21, 8, &header);
     for (name, set) in sets(lines) {
@@ -62,7 +64,9 @@ fn print_means(section: &Section, lines: &[Line], ours: usize) {
             let best = geometric_mean(&set, over_best);
             let worst = set.iter().filter_map(|l| over_best(l)).reduce(f64::min);
             let peak = geometric_mean(&set, |line| line.ratio(PEAK, ours, mimalloc));
-            cells.extend([best, worst, peak].map(times));
+            let over_best_peak =
+                |line: &Line| line.ratio(PEAK, ours, line.best_peer(section, TIME));
+            cells.extend([best, worst, geometric_mean(&set, over_best_peak), peak].map(times));
         }
         table.print(&cells);
     }

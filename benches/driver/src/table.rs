@@ -2,6 +2,7 @@
 
 use crate::contender::{Allocator, Contender};
 use crate::measure::{Cell, Line, PEAK, TIME};
+use crate::options::Via;
 use crate::plan::{Kind, Section};
 
 /// Column widths, fixed by the header so that lines can be printed one by one.
@@ -33,7 +34,7 @@ pub fn times(ratio: Option<f64>) -> String {
     ratio.map_or("-".into(), |ratio| format!("{ratio:.2}x"))
 }
 
-fn number(value: f64) -> String {
+pub fn number(value: f64) -> String {
     let decimals = [100.0, 10.0].iter().filter(|&&limit| value < limit).count();
     format!("{value:.decimals$}")
 }
@@ -47,7 +48,9 @@ pub struct Table<'a> {
 impl<'a> Table<'a> {
     pub fn start(section: &'a Section) -> Self {
         let (legend, ratio, first_width, other_width) = match section.kind {
-            Kind::Timed => ("Milliseconds (peak resident MiB)", "speed over it", 17, 11),
+            Kind::Timed | Kind::Programs => {
+                ("Milliseconds (peak resident MiB)", "speed over it", 17, 11)
+            }
             Kind::Memory | Kind::Numa => ("Lower is better", "ours over it", 31, 8),
             Kind::Locks => ("Per million calls of the allocator (in all)", "", 17, 18),
         };
@@ -58,6 +61,7 @@ impl<'a> Table<'a> {
         header.extend(section.contenders.iter().map(Contender::label));
         if has_peers {
             header.extend(["best peer", ratio].map(String::from));
+            header.extend((section.kind == Kind::Programs).then(|| "peak over its".into()));
         }
         Self { section, markdown: Markdown::start(first_width, other_width, &header), has_peers }
     }
@@ -65,7 +69,7 @@ impl<'a> Table<'a> {
     pub fn print(&self, line: &Line) {
         let name = &line.row.name;
         match self.section.kind {
-            Kind::Timed => self.print_figure(line, name, TIME, |cell| {
+            Kind::Timed | Kind::Programs => self.print_figure(line, name, TIME, |cell| {
                 let (time, peak) = (cell.median(TIME)?, cell.median(PEAK)?);
                 Some(format!("{} ({peak:.0})", number(time)))
             }),
@@ -74,7 +78,10 @@ impl<'a> Table<'a> {
                 Some(format!("{} ({locks})", number(1e6 * locks / calls)))
             }),
             Kind::Memory | Kind::Numa => {
-                for label in line.labels() {
+                // The guest's clock says nothing about a real machine.
+                let is_valid =
+                    |label: &&str| self.section.via != Via::Guest || label.ends_with("MiB");
+                for label in line.labels().into_iter().filter(is_valid) {
                     let text = |cell: &Cell| cell.median(label).map(number);
                     self.print_figure(line, &format!("{name}, {label}"), label, text);
                 }
@@ -97,9 +104,12 @@ impl<'a> Table<'a> {
             let best = line.best_peer(self.section, label);
             cells.push(best.map_or("-".into(), |best| self.section.contenders[best].label()));
             cells.push(times(match self.section.kind {
-                Kind::Timed => line.ratio(label, best, ours),
+                Kind::Timed | Kind::Programs => line.ratio(label, best, ours),
                 _ => line.ratio(label, ours, best),
             }));
+            if self.section.kind == Kind::Programs {
+                cells.push(times(line.ratio(PEAK, ours, best)));
+            }
         }
         self.markdown.print(&cells);
     }

@@ -1,10 +1,8 @@
 //! serde_json: documents are parsed into trees, edited and written out again.
 
 use fastrand::Rng;
-use rows::{Checksum, Outcome, timed};
+use rows::{Checksum, Outcome, sentence, timed, word};
 use serde_json::{Value, json};
-
-use crate::{sentence, word};
 
 pub fn order(rng: &mut Rng) -> Value {
     let items: Vec<_> = (0..rng.usize(1..6))
@@ -18,10 +16,10 @@ pub fn order(rng: &mut Rng) -> Value {
     })
 }
 
-pub fn edit_documents() -> Outcome {
+pub fn edit_documents(scale: usize) -> Outcome {
     let mut rng = Rng::with_seed(1);
     let documents = [10, 100, 1000, 3000]
-        .map(|orders| Value::from_iter((0..orders).map(|_| order(&mut rng))).to_string());
+        .map(|orders| Value::from_iter((0..scale * orders).map(|_| order(&mut rng))).to_string());
     timed(|| {
         let mut sum = Checksum::default();
         for text in documents.iter().cycle().take(20) {

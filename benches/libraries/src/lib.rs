@@ -8,22 +8,16 @@ mod search;
 mod service;
 mod syntax;
 
-use fastrand::Rng;
 use rows::Row;
 
-/// Every real-library row.
+/// Every real-library row. A workload's argument multiplies the size of its input.
 pub static ROWS: &[Row] = &[
-    Row::new("libraries", "serde_json", json::edit_documents),
-    Row::new("libraries", "syn", syntax::parse_and_print),
-    Row::new("libraries", "regex", search::compile_and_search),
-    Row::new("libraries", "tokio", service::serve_requests),
+    Row::single_thread("libraries", "serde_json", || json::edit_documents(1)),
+    Row::single_thread("libraries", "syn", || syntax::parse_and_print(1)),
+    Row::single_thread("libraries", "regex", || search::compile_and_search(1)),
+    Row::new("libraries", "tokio", || service::serve_requests(1)),
+    Row::single_thread("libraries-10x", "serde_json-10x", || json::edit_documents(10)),
+    Row::single_thread("libraries-10x", "syn-10x", || syntax::parse_and_print(10)),
+    Row::single_thread("libraries-10x", "regex-10x", || search::compile_and_search(10)),
+    Row::new("libraries-10x", "tokio-10x", || service::serve_requests(10)),
 ];
-
-fn word(rng: &mut Rng) -> String {
-    (0..rng.usize(3..12)).map(|_| rng.lowercase()).collect()
-}
-
-fn sentence(rng: &mut Rng) -> String {
-    let words: Vec<_> = (0..rng.usize(1..12)).map(|_| word(rng)).collect();
-    words.join(" ")
-}

@@ -2,9 +2,7 @@
 
 use fastrand::Rng;
 use regex::Regex;
-use rows::{Checksum, Outcome, timed};
-
-use crate::{sentence, word};
+use rows::{Checksum, Outcome, sentence, timed, word};
 
 const PATTERNS: [&str; 4] = [
     r"(?<user>\w+)@(?<host>\w+)\.example",
@@ -19,9 +17,9 @@ fn log_line(rng: &mut Rng) -> String {
     format!("2001-02-{day:02} {user}@{host}.example GET /api/{path} took={took}ms {message}")
 }
 
-pub fn compile_and_search() -> Outcome {
+pub fn compile_and_search(scale: usize) -> Outcome {
     let mut rng = Rng::with_seed(1);
-    let log: Vec<_> = (0..200).map(|_| log_line(&mut rng)).collect();
+    let log: Vec<_> = (0..scale * 200).map(|_| log_line(&mut rng)).collect();
     timed(|| {
         let mut sum = Checksum::default();
         for pattern in PATTERNS.iter().cycle().take(160) {

@@ -44,14 +44,14 @@ async fn client(requests: Arc<[String]>) -> Checksum {
     sum
 }
 
-pub fn serve_requests() -> Outcome {
+pub fn serve_requests(scale: usize) -> Outcome {
     let mut rng = Rng::with_seed(1);
     let requests: Arc<[_]> = (0..400).map(|_| format!("{}\n", order(&mut rng))).collect();
     let mut builder = Builder::new_multi_thread();
     let runtime = builder.worker_threads(workers()).build().unwrap();
     timed(|| {
         let clients: Vec<_> =
-            (0..32 * workers()).map(|_| runtime.spawn(client(requests.clone()))).collect();
+            (0..scale * 32 * workers()).map(|_| runtime.spawn(client(requests.clone()))).collect();
         let finish = |client| runtime.block_on(client);
         clients.into_iter().map(finish).map(Result::unwrap).sum()
     })

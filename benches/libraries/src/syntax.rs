@@ -2,9 +2,7 @@
 
 use fastrand::Rng;
 use quote::ToTokens;
-use rows::{Checksum, Outcome, timed};
-
-use crate::{sentence, word};
+use rows::{Checksum, Outcome, sentence, timed, word};
 
 fn expression(rng: &mut Rng, depth: u32) -> String {
     if depth == 0 {
@@ -36,9 +34,9 @@ fn item(rng: &mut Rng) -> String {
     )
 }
 
-pub fn parse_and_print() -> Outcome {
+pub fn parse_and_print(scale: usize) -> Outcome {
     let mut rng = Rng::with_seed(1);
-    let source: String = (0..100).map(|_| item(&mut rng)).collect();
+    let source: String = (0..scale * 100).map(|_| item(&mut rng)).collect();
     timed(|| {
         let mut sum = Checksum::default();
         for _ in 0..5 {

@@ -127,3 +127,42 @@ pub fn tensor() -> Outcome {
         sum
     })
 }
+
+/// 128 buffers take turns to grow by exactly 4 KiB, to 128 MiB in all.
+pub fn side_by_side() -> Outcome {
+    const BUFFERS: usize = 128;
+    timed(|| {
+        let mut buffers = vec![Vec::<u8>::new(); BUFFERS];
+        for step in 0..128 * MIB / BUFFERS / PAGE {
+            for (index, buffer) in buffers.iter_mut().enumerate() {
+                buffer.reserve_exact(PAGE);
+                buffer.resize(buffer.len() + PAGE, (step + index) as u8);
+            }
+        }
+        let mut sum = Checksum::default();
+        for buffer in black_box(&buffers) {
+            page_offsets(buffer.len()).for_each(|offset| sum.add(buffer[offset].into()));
+        }
+        sum
+    })
+}
+
+/// Tables of 64 equal columns are read row by row. Columns that all start at the same offset in a
+/// page compete for one cache set.
+pub fn columns() -> Outcome {
+    const COLUMNS: u64 = 64;
+    const VALUES_READ: u64 = 12_000_000;
+    timed(|| {
+        let mut sum = Checksum::default();
+        for rows in [5_000, 8_192, 12_000, 40_000] {
+            let column = |index| (0..rows).map(|row| row ^ index).collect();
+            let table: Vec<Vec<u64>> = (0..COLUMNS).map(column).collect();
+            for _ in 0..VALUES_READ / (COLUMNS * rows) {
+                for row in 0..rows as usize {
+                    black_box(&table).iter().for_each(|column| sum.add(column[row]));
+                }
+            }
+        }
+        sum
+    })
+}

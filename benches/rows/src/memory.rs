@@ -47,19 +47,27 @@ fn while_parked<Held>(
     })
 }
 
-/// The resident size after the grace period, then the CPU time of one more idle second.
+/// The resident size and the cgroup's charge, both read before anything is allocated.
+fn footprint(sum: Checksum) -> Outcome {
+    let (resident, charged) = (os::resident_mib(), os::charged_mib());
+    Outcome::new(sum).with("resident MiB", resident).with_optional("charged MiB", charged)
+}
+
+/// The footprint after the grace period, then the CPU time of one more idle second.
 fn after_grace(sum: Checksum) -> Outcome {
     thread::sleep(GRACE);
-    let (resident, cpu_before) = (os::resident_mib(), os::cpu_time());
+    let (outcome, cpu_before) = (footprint(sum), os::cpu_time());
     thread::sleep(Duration::from_secs(1));
     let cpu = os::cpu_time() - cpu_before;
-    Outcome::new(sum).with("resident MiB", resident).with("idle CPU ms/s", cpu.as_secs_f64() * 1e3)
+    outcome.with("idle CPU ms/s", cpu.as_secs_f64() * 1e3)
 }
 
 /// A program with a few small blocks.
 pub fn few_blocks() -> Outcome {
     let blocks = blocks_of(&Sizes::between(16, 512), 4 * KIB);
-    Outcome::new(tags(&blocks)).with("anonymous MiB", os::anonymous_mib())
+    Outcome::new(tags(&blocks))
+        .with("anonymous MiB", os::anonymous_mib())
+        .with_optional("charged MiB", os::charged_mib())
 }
 
 /// Eight threads allocate 1 GiB between them, free it and park.
@@ -105,10 +113,7 @@ pub fn many_threads() -> Outcome {
         let blocks = blocks_of(&sizes, 60 * KIB);
         (tags(&blocks), blocks)
     };
-    while_parked(500, work, || {
-        let resident = os::resident_mib();
-        Outcome::new(Checksum::default()).with("resident MiB", resident)
-    })
+    while_parked(500, work, || footprint(Checksum::default()))
 }
 
 /// 256 MiB stays live while each phase replaces the blocks, oldest first, with ones twice as large.
@@ -125,7 +130,9 @@ pub fn phases() -> Outcome {
         };
         old = (0..LIVE / size).map(replace_two).collect();
     }
-    Outcome::new(sum).with("peak MiB", os::peak_mib())
+    Outcome::new(sum)
+        .with("peak MiB", os::peak_mib())
+        .with_optional("peak charged MiB", os::peak_charged_mib())
 }
 
 /// Every 50 ms a worker allocates, writes and frees the same 64 MiB of buffers (4 KiB to 4 MiB).

@@ -21,15 +21,15 @@ pub fn pair_mixed(heap: impl Allocator + Copy) -> Outcome {
 
 /// Allocates 1,000 64-byte blocks, then reads and frees them, oldest first.
 pub fn batch(heap: impl Allocator + Copy) -> Outcome {
-    batches(heap, 15_000, || 64)
+    batches::<1000>(heap, 15_000, || 64)
 }
 
 /// The same with sizes from 8 B to 1 KiB.
 pub fn batch_mixed(heap: impl Allocator + Copy) -> Outcome {
-    batches(heap, 8_000, random_sizes(8, 1024))
+    batches::<1000>(heap, 8_000, random_sizes(8, 1024))
 }
 
-fn random_sizes(min: usize, max: usize) -> impl FnMut() -> usize {
+pub(crate) fn random_sizes(min: usize, max: usize) -> impl FnMut() -> usize {
     let (sizes, mut rng) = (Sizes::between(min, max), Rng::with_seed(1));
     move || sizes.pick(rng.u64(..))
 }
@@ -47,12 +47,16 @@ fn pairs(heap: impl Allocator + Copy, count: u64, mut size: impl FnMut() -> usiz
     })
 }
 
-fn batches(heap: impl Allocator + Copy, count: u64, mut size: impl FnMut() -> usize) -> Outcome {
+pub(crate) fn batches<const BLOCKS: u64>(
+    heap: impl Allocator + Copy,
+    count: u64,
+    mut size: impl FnMut() -> usize,
+) -> Outcome {
     timed(move || {
         let mut sum = Checksum::default();
         let mut blocks = Vec::new();
         for round in 0..count {
-            blocks.extend((round..round + 1000).map(|tag| Block::<_>::new_in(size(), tag, heap)));
+            blocks.extend((round..round + BLOCKS).map(|tag| Block::<_>::new_in(size(), tag, heap)));
             blocks.drain(..).for_each(|block| sum.add(block.tag()));
         }
         sum

@@ -10,7 +10,7 @@ subject::global_allocator!();
 /// `name` is a C string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn run_row(name: *const c_char) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: this function requires that `name` is a C string, and the row does not keep it.
     let name = unsafe { CStr::from_ptr(name) };
-    rows::run(rows::ROWS, &name.to_string_lossy())
+    rows::run(rows::ROWS, &name.to_string_lossy(), None)
 }
