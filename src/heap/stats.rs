@@ -84,7 +84,7 @@ pub fn stats() -> HeapStats {
             total: sum(None),
             nodes,
             soft_limit: PROCESS.soft_limit(),
-            ..HeapStats::default()
+            arenas: crate::toolkit::arenas::stats(),
         }
     })
 }

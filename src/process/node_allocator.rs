@@ -4,13 +4,14 @@
 use core::alloc::Layout;
 use core::fmt;
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::alloc::{GlobalAlloc, System};
 
 use crate::base::debug::{self, Event, Name};
+use crate::base::quota::{Overdraft, Quotas};
 use crate::base::stats::Stats;
 use crate::base::units::{Bytes, NodeId};
-use crate::toolkit::arena::{Serve, implement_allocator};
+use crate::thread_cache::ReentryGuard;
+use crate::toolkit::arena::{Blocks, Wrapper, forward_backend, implement_allocator};
 use crate::toolkit::backend::{Backend, Block};
 use crate::topology::NodeError;
 
@@ -36,31 +37,33 @@ impl fmt::Display for LookupError {
     }
 }
 
-impl core::error::Error for LookupError {}
-
-/// Bytes under a limit. Without one, nothing is counted.
-#[derive(Debug, Default)]
-pub(super) struct Budget {
-    pub limit: Option<usize>,
-    used: AtomicUsize,
+impl core::error::Error for LookupError {
+    fn source(&self) -> Option<&(dyn core::error::Error + 'static)> {
+        match self {
+            Self::Node(error) => Some(error),
+            Self::NoFactory(_) | Self::NotBuilt(..) => None,
+        }
+    }
 }
 
-impl Budget {
-    pub(super) fn new(limit: Option<usize>) -> Self {
-        Self { limit, ..Self::default() }
+/// The back end of a node whose choice is `base`. It keeps no statistics.
+pub(super) struct SystemBackend;
+
+// SAFETY: the blocks are the system allocator's.
+unsafe impl Backend for SystemBackend {
+    fn supply(&self, layout: Layout) -> Option<Block> {
+        // SAFETY: the size is not zero.
+        let start = (layout.size() > 0).then(|| unsafe { System.alloc(layout) })?;
+        Some(Block { start: NonNull::new(start)?, fresh: 0..0 })
     }
 
-    fn take(&self, size: usize) -> bool {
-        self.limit.is_none_or(|limit| {
-            let add = |used: usize| used.checked_add(size).filter(|&used| used <= limit);
-            self.used.fetch_update(Relaxed, Relaxed, add).is_ok()
-        })
+    unsafe fn take_back(&self, start: NonNull<u8>, layout: Layout) {
+        // SAFETY: `supply` allocated the block with this layout.
+        unsafe { System.dealloc(start.as_ptr(), layout) }
     }
 
-    fn give_back(&self, size: usize) {
-        if self.limit.is_some() {
-            self.used.fetch_sub(size, Relaxed);
-        }
+    fn stats(&self) -> Stats {
+        Stats::default()
     }
 }
 
@@ -69,10 +72,10 @@ impl Budget {
 pub struct NodeAllocator<'a> {
     pub(super) node: NodeId,
     pub(super) factory: &'static str,
-    /// `None` stands for the system allocator.
-    pub(super) backend: Option<&'a dyn Backend>,
-    pub(super) node_budget: &'a Budget,
-    pub(super) total_budget: &'a Budget,
+    pub(super) backend: &'a dyn Backend,
+    pub(super) quotas: Quotas<'a>,
+    /// Whether the back end is shared with the global heap.
+    pub(super) is_global: bool,
 }
 
 impl NodeAllocator<'_> {
@@ -88,114 +91,70 @@ impl NodeAllocator<'_> {
 
     /// The statistics of its back end, with the tightest limit. `base` keeps none.
     pub fn stats(&self) -> Stats {
-        let stats = self.backend.map(Backend::stats).unwrap_or_default();
-        let limits = [stats.limit, self.node_budget.limit, self.total_budget.limit];
-        Stats { limit: limits.into_iter().flatten().min(), ..stats }
+        Backend::stats(self)
     }
 
     /// Gives its free memory back to the system, and returns by how much that lowered what is resident.
     pub fn trim(&self) -> usize {
-        self.backend.map_or(0, |backend| {
-            let retained = backend.retained();
-            backend.release_regions();
-            backend.release(usize::MAX);
-            retained.saturating_sub(backend.retained())
-        })
+        let retained = self.retained();
+        self.release_regions();
+        self.release(usize::MAX);
+        retained.saturating_sub(self.retained())
     }
 
-    /// Runs `request`, which takes `size` more bytes, if the limits allow that.
-    fn spend<T>(
+    /// As [`Backend::supply`], and it reports a failure.
+    fn allocate_or_report(&self, layout: Layout) -> Option<Block> {
+        self.supply(layout).or_else(|| {
+            let Stats { in_use, limit, .. } = self.stats();
+            let (Quotas { node, process }, size) = (self.quotas, layout.size());
+            let reason = match () {
+                () if node.refuses(size) => "the node's limit is reached",
+                () if process.refuses(size) => "the limit is reached",
+                () => "the back end has no room",
+            };
+            let (owner, size, align) = (self.factory.into(), Bytes(size), layout.align());
+            let (in_use, limit) = (Bytes(in_use.max(node.used())), limit.map(Bytes));
+            debug::emit(Event::Failed { owner, size, align, in_use, limit, reason });
+            None
+        })
+    }
+}
+
+// SAFETY: the borrow keeps the back end alive, and copies share it. The hooks only count.
+unsafe impl<'a> Wrapper for NodeAllocator<'a> {
+    type Inner = dyn Backend + 'a;
+
+    /// The heap's back ends run behind the re-entry guard, whoever calls them.
+    fn enter<T>(&self, call: impl FnOnce(&Self::Inner) -> T) -> T {
+        let _guard = self.is_global.then(ReentryGuard::enter);
+        call(self.backend)
+    }
+
+    fn around_allocate(&self, size: usize, call: impl FnOnce() -> Option<Block>) -> Option<Block> {
+        self.quotas.charge(size, Overdraft::Refused, call)
+    }
+
+    fn around_deallocate(&self, _start: NonNull<u8>, size: usize, call: impl FnOnce()) {
+        call();
+        self.quotas.refund(size);
+    }
+
+    fn around_resize(
         &self,
-        size: usize,
-        request: impl FnOnce() -> Option<T>,
-    ) -> Result<T, &'static str> {
-        if !self.node_budget.take(size) {
-            return Err("the node's limit is reached");
-        }
-        if !self.total_budget.take(size) {
-            self.node_budget.give_back(size);
-            return Err("the limit is reached");
-        }
-        request().ok_or("the back end has no room").inspect_err(|_| self.give_back(size))
+        _start: NonNull<u8>,
+        sizes: (usize, usize),
+        call: impl FnOnce() -> Option<usize>,
+    ) -> Option<usize> {
+        self.quotas.resize(sizes, Overdraft::Refused, call)
     }
 
-    fn block(&self, layout: Layout) -> Result<Block, &'static str> {
-        self.spend(layout.size(), || match self.backend {
-            Some(backend) => backend.supply(layout),
-            None => {
-                // SAFETY: the size is not zero.
-                let start = (layout.size() > 0).then(|| unsafe { System.alloc(layout) })?;
-                Some(Block { start: NonNull::new(start)?, fresh: 0..0 })
-            }
-        })
-    }
-
-    fn give_back(&self, size: usize) {
-        self.node_budget.give_back(size);
-        self.total_budget.give_back(size);
-    }
-
-    #[cold]
-    fn report(&self, layout: Layout, reason: &'static str) {
-        let Stats { in_use, limit, .. } = self.stats();
-        debug::emit(Event::Failed {
-            owner: self.factory.into(),
-            size: Bytes(layout.size()),
-            align: layout.align(),
-            in_use: Bytes(in_use.max(self.node_budget.used.load(Relaxed))),
-            limit: limit.map(Bytes),
-            reason,
-        });
+    fn adjust_stats(&self, stats: Stats) -> Stats {
+        Stats { limit: [stats.limit, self.quotas.limit()].into_iter().flatten().min(), ..stats }
     }
 }
 
-// SAFETY: blocks are the back end's or the system's, and the borrow keeps the back end alive.
-// Copies share it.
-unsafe impl Backend for NodeAllocator<'_> {
-    fn supply(&self, layout: Layout) -> Option<Block> {
-        self.block(layout).ok()
-    }
-
-    unsafe fn take_back(&self, start: NonNull<u8>, layout: Layout) {
-        match self.backend {
-            // SAFETY: the block came from this back end, with this layout.
-            Some(backend) => unsafe { backend.take_back(start, layout) },
-            // SAFETY: as above.
-            None => unsafe { System.dealloc(start.as_ptr(), layout) },
-        }
-        self.give_back(layout.size());
-    }
-
-    fn stats(&self) -> Stats {
-        self.stats()
-    }
-
-    unsafe fn resize(&self, start: NonNull<u8>, layout: Layout, size: usize) -> Option<usize> {
-        // SAFETY: the caller's promise.
-        let resize = || unsafe { self.backend?.resize(start, layout, size) };
-        let fresh = self.spend(size.saturating_sub(layout.size()), resize).ok()?;
-        self.give_back(layout.size().saturating_sub(size));
-        Some(fresh)
-    }
-}
-
-impl Serve for NodeAllocator<'_> {
-    fn serve(&self, layout: Layout) -> Option<Block> {
-        self.block(layout).inspect_err(|reason| self.report(layout, reason)).ok()
-    }
-}
-
-macro_rules! serve_collections {
-    ($($api:ident),*) => {$(
-        const _: () = {
-            use $api::alloc::{AllocError, Allocator};
-            type Outcome = Result<NonNull<[u8]>, AllocError>;
-            implement_allocator!([] NodeAllocator<'_>);
-        };
-    )*};
-}
-
-serve_collections!(allocator_api2, allocator_api2_02);
+forward_backend!([] NodeAllocator<'_>);
+implement_allocator!([] NodeAllocator<'_>, |this| Blocks(this, |layout, _| this.allocate_or_report(layout)));
 
 impl fmt::Debug for NodeAllocator<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

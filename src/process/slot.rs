@@ -1,5 +1,5 @@
 //! Where a node's back end is kept. Nobody waits for a factory, so a fork or a factory that
-//! allocates cannot find a slot locked: racing threads each build, and the losers drop theirs.
+//! allocates cannot find a cell locked: racing threads each build, and the losers drop theirs.
 
 use core::ptr;
 use core::sync::atomic::Ordering::*;
@@ -10,21 +10,21 @@ use crate::process::registry::OwnedBackend;
 use crate::sys::sync::AtomicPtr;
 use crate::sys::{Lock, Pages};
 
-/// Held for the moment in which a slot is filled, so that a fork can keep all slots as they are.
+/// Held for the moment in which a cell is filled, so that a fork can keep all cells as they are.
 pub(super) static FILLING: Lock<()> = Lock::new(());
 
-/// Null, or a box that the slot owns and never replaces.
+/// Null, or a box that the cell owns and never replaces.
 #[derive(Default)]
-pub(super) struct Slot(AtomicPtr<OwnedBackend>);
+pub(super) struct BackendCell(AtomicPtr<OwnedBackend>);
 
-impl Slot {
+impl BackendCell {
     #[inline]
     pub(super) fn get(&self) -> Option<&OwnedBackend> {
-        // SAFETY: the box was published with release order, and lives as long as the slot.
+        // SAFETY: the box was published with release order, and lives as long as the cell.
         unsafe { self.0.load(Acquire).as_ref() }
     }
 
-    /// The slot's back end, which is `backend` unless another came first.
+    /// The cell's back end, which is `backend` unless another came first.
     #[cold]
     pub(super) fn fill(&self, backend: OwnedBackend) -> Option<&OwnedBackend> {
         let boxed = Box::into_raw(Box::try_new_in(backend, Pages).ok()?);
@@ -38,11 +38,11 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for BackendCell {
     fn drop(&mut self) {
         let boxed = self.0.load(Relaxed);
         if !boxed.is_null() {
-            // SAFETY: `fill` made the box, and no borrow of the slot is left.
+            // SAFETY: `fill` made the box, and no borrow of the cell is left.
             drop(unsafe { Box::from_raw_in(boxed, Pages) });
         }
     }

@@ -8,14 +8,17 @@ use allocator_api2::vec::Vec;
 use super::builtin::{self, complain};
 use super::choice::{self, Choice};
 use super::config::Config;
-use super::node_allocator::{Budget, LookupError, NodeAllocator};
-use super::slot::Slot;
+use super::node_allocator::{LookupError, NodeAllocator, SystemBackend};
+use super::slot::BackendCell;
 use crate::base::debug::{self, Event, Name};
+use crate::base::quota::{Quota, Quotas};
 use crate::base::settings::{BackendChoice, HugePages, NumaMode, ProfileMode};
 use crate::base::units::{Bytes, NodeId};
 use crate::process::registry::{Circumstances, Context, OwnedBackend, Registry, Visitors};
 use crate::sys::sync::OnceLock;
 use crate::sys::{self, MemoryPolicy, Pages};
+use crate::thread_cache;
+use crate::toolkit::arenas;
 use crate::toolkit::backend::Backend;
 use crate::toolkit::source::Visitor;
 use crate::toolkit::tracking::Tracking;
@@ -48,7 +51,8 @@ pub struct ProcessState {
 
 pub(super) struct Decision {
     circumstances: Circumstances,
-    budget: Budget,
+    /// The global state leaves this and its nodes' unused: it has the process's.
+    quota: Quota,
     /// By node number.
     nodes: Vec<Node, Pages>,
 }
@@ -56,8 +60,8 @@ pub(super) struct Decision {
 #[derive(Default)]
 struct Node {
     choice: Option<Choice>,
-    backend: Slot,
-    budget: Budget,
+    backend: BackendCell,
+    quota: Quota,
 }
 
 impl ProcessState {
@@ -122,12 +126,17 @@ impl ProcessState {
         let factory = &self.choice(node).ok_or(LookupError::NoFactory(node))?.factory;
         let not_built = || LookupError::NotBuilt(node, factory.name().into());
         let backend = (!factory.is_system()).then(|| self.backend(node).ok_or_else(not_built));
+        let quotas = match self.is_global {
+            true => Quotas::of(Some(node)),
+            false => Quotas { node: &decision.nodes[node.index()].quota, process: &decision.quota },
+        };
+        let backend = backend.transpose()?.unwrap_or(&SystemBackend);
         Ok(NodeAllocator {
             node,
             factory: factory.name(),
-            backend: backend.transpose()?,
-            node_budget: &decision.nodes[node.index()].budget,
-            total_budget: &decision.budget,
+            backend,
+            quotas,
+            is_global: self.is_global,
         })
     }
 
@@ -189,7 +198,10 @@ impl ProcessState {
     pub(crate) fn build(&self, node: NodeId, policy: MemoryPolicy) -> Option<OwnedBackend> {
         let Choice { factory, named } = *self.choice(node)?;
         let context = self.context(node, &self.decision().circumstances);
-        let backend = factory.build(&Context { named, policy, ..context })?;
+        let build = || factory.build(&Context { named, policy, ..context });
+        // Arenas that are built behind the guard leave it to their users to count their blocks.
+        let backend =
+            if self.is_global { thread_cache::with_reentry_guard(build) } else { build() }?;
         if self.config.profile == ProfileMode::Track {
             backend.tracked(node)
         } else {
@@ -266,11 +278,17 @@ impl ProcessState {
                     limit,
                     numa,
                 });
-                (entry.choice, entry.budget) = (choice, Budget::new(node_limit));
+                entry.choice = choice;
+                entry.quota.set_limit(node_limit);
             }
         }
         self.log_features(&circumstances);
-        Decision { circumstances, budget: Budget::new(total_limit), nodes }
+        if self.is_global {
+            arenas::set_limits(total_limit, node_limit);
+        }
+        let quota = Quota::new();
+        quota.set_limit(total_limit);
+        Decision { circumstances, quota, nodes }
     }
 
     fn log_features(&self, circumstances: &Circumstances) {

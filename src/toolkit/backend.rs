@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 
 use crate::base::stats::{PoolCounts, Stats};
 use crate::sys::ForkPhase;
+use crate::toolkit::source::Private;
 
 /// A block of host memory from a [`Backend`].
 #[derive(Clone, Debug)]
@@ -26,7 +27,7 @@ impl Block {
         let below = bytes.start..self.fresh.start.min(bytes.end);
         let above = self.fresh.end.max(bytes.start)..bytes.end;
         for dirty in [below, above].into_iter().filter(|dirty| !dirty.is_empty()) {
-            // SAFETY: the caller's promise.
+            // SAFETY: `dirty` is a part of `bytes`, which are inside the caller's block.
             unsafe { self.start.add(dirty.start).write_bytes(0, dirty.len()) };
         }
     }
@@ -145,11 +146,20 @@ pub unsafe trait Backend: Send + Sync {
     /// Takes or releases every lock that the other methods need, so that a forked child can use them.
     /// Unlike them it must not allocate: other locks of the allocator are held.
     ///
+    /// The default suits a back end that only its node uses: a fork first waits, for up to five
+    /// seconds, until no other thread is in one of its methods.
+    ///
     /// A back end that a factory gives to several heaps is called once for each, so the calls nest.
     ///
     /// # Safety
     /// A call for `Parent` or `Child` follows this thread's call for `Before`.
     unsafe fn on_fork(&self, _phase: ForkPhase) {}
+
+    /// Whether [`on_fork`](Self::on_fork) is this crate's, so that a fork has nothing to wait for.
+    #[doc(hidden)]
+    fn is_known_fork_safe(&self, _: Private) -> bool {
+        false
+    }
 }
 
 #[cfg(test)]

@@ -29,9 +29,43 @@ pub enum Cause {
     Refused(Refusal),
     /// There is no memory for the allocator's own tables.
     Metadata,
+    /// The limit of the whole process is reached.
+    ProcessLimit {
+        /// What counts towards it.
+        charged: usize,
+        /// The limit.
+        limit: usize,
+    },
+    /// The limit of the source's node is reached.
+    NodeLimit {
+        /// What counts towards it.
+        charged: usize,
+        /// The limit.
+        limit: usize,
+    },
+    /// The arena that this one is [`Within`](crate::Within) has no room.
+    Outer {
+        /// What the outer arena has handed out, to inner arenas too.
+        in_use: usize,
+        /// Its limit. If it has none, all that it could get from its source.
+        limit: usize,
+    },
 }
 
 impl Cause {
+    pub(crate) const NO_ADDRESSES: Self =
+        Self::Refused(Refusal::new("there are not that many addresses"));
+
+    /// The cause for an inner arena, when its outer one has failed. Where that was only passing a
+    /// refusal on, so does this.
+    pub(crate) fn of_outer(error: AllocError) -> Self {
+        let AllocError { cause, in_use, free, limit, .. } = error;
+        match cause {
+            Self::ProcessLimit { .. } | Self::NodeLimit { .. } | Self::Outer { .. } => cause,
+            _ => Self::Outer { in_use, limit: limit.unwrap_or(in_use + free) },
+        }
+    }
+
     /// Whether freeing other blocks could help.
     pub fn is_temporary(&self) -> bool {
         !matches!(self, Self::BadAlignment | Self::Overflow | Self::BadRounder | Self::TooLarge)
@@ -48,13 +82,21 @@ impl Cause {
             Self::Alignment => "a free piece is large enough, but not at this alignment",
             Self::Refused(refusal) => refusal.reason(),
             Self::Metadata => "there is no memory for the allocator's tables",
+            Self::ProcessLimit { .. } => "the process's limit is reached",
+            Self::NodeLimit { .. } => "the node's limit is reached",
+            Self::Outer { .. } => "the outer arena has no room",
         }
     }
 }
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
+        match *self {
+            Self::ProcessLimit { charged: used, limit }
+            | Self::NodeLimit { charged: used, limit }
+            | Self::Outer { in_use: used, limit } => {
+                write!(f, "{} ({} of {} taken)", self.reason(), Bytes(used), Bytes(limit))
+            }
             Self::Refused(refusal) => write!(f, "the source refused: {refusal}"),
             _ => f.write_str(self.reason()),
         }
@@ -140,7 +182,14 @@ impl fmt::Display for AllocError {
     }
 }
 
-impl core::error::Error for AllocError {}
+impl core::error::Error for AllocError {
+    fn source(&self) -> Option<&(dyn core::error::Error + 'static)> {
+        match &self.cause {
+            Cause::Refused(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+}
 
 /// A free of something that is not a live block. The allocator is unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,10 @@
 //! Arenas, pools and their parts. They work whatever the global allocator is.
 
 pub(crate) mod arena;
+pub(crate) mod arenas;
 pub(crate) mod backend;
 pub mod bfc;
+pub(crate) mod checked_source;
 pub(crate) mod chunks;
 pub mod device;
 pub(crate) mod error;
@@ -12,20 +14,23 @@ pub(crate) mod inventory;
 pub mod pool;
 pub mod rounder;
 pub mod source;
-pub(crate) mod supplier;
+pub(crate) mod threads;
 pub mod tracking;
+
+#[allow(unused_imports, reason = "`device` takes `Location` by this path")]
+use checked_source as supplier;
 
 /// What the crate's root exports.
 pub(crate) mod api {
     pub use super::arena::{Arena, Lease, Shared, Within};
     pub use super::backend::{Backend, Block, Span, SpanState};
     pub use super::bfc::Bfc;
+    pub use super::checked_source::Location;
     pub use super::error::{AllocError, Cause, Misuse};
     pub use super::inventory::{Bin, Inventory, Piece};
     pub use super::pool::Pool;
     pub use super::rounder::Rounder;
     pub use super::source::Source;
-    pub use super::supplier::Location;
     pub use super::tracking::Tracking;
     pub use super::{bfc, device, pool, rounder, source, tracking};
 }

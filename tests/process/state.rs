@@ -1,15 +1,16 @@
 //! The allocators of a process state, and what its visitors see.
 
+use std::alloc::{GlobalAlloc, Layout};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
 
 use allocator_api2::vec;
 use nodalloc::source::{Refusal, Region, Visitor};
-use nodalloc::{Config, Factory, Limit, NodeId, ProcessState, ProfileMode};
+use nodalloc::{Config, Factory, Limit, NodeId, NumaAlloc, ProcessState, ProfileMode};
 
 use crate::registry::build;
-use crate::support::{BACKENDS, MIB};
+use crate::support::{BACKENDS, MIB, under_each_backend};
 use crate::topology::{machine, two_nodes};
 
 type Log = Arc<Mutex<Vec<(String, Region)>>>;
@@ -66,6 +67,24 @@ fn limits_hold_under_every_back_end_and_lose_nothing() {
         drop(first);
         assert!(reserve(1, 2 * MIB).is_some() && reserve(0, isize::MAX as usize).is_none());
     }
+}
+
+#[test]
+fn the_global_states_allocators_share_the_heaps_limit() {
+    under_each_backend(|| {
+        nodalloc::set_limit(Some(Limit::Bytes(256 * MIB)));
+        let state = ProcessState::global();
+        let mut block =
+            vec::Vec::<u8, _>::new_in(state.allocator(state.topology().home_node()).unwrap());
+        let half_and_more = Layout::from_size_align(160 * MIB, 8).unwrap();
+        // SAFETY: the size is not zero.
+        let heap_has_room = || !unsafe { NumaAlloc::new().alloc(half_and_more) }.is_null();
+        assert!(block.try_reserve_exact(256 * MIB + 1).is_err());
+        assert!(block.try_reserve_exact(256 * MIB).is_ok() && !heap_has_room());
+        block.shrink_to_fit();
+        assert!(heap_has_room() && block.try_reserve_exact(160 * MIB).is_err());
+        assert_eq!(nodalloc::stats().arenas, []);
+    });
 }
 
 #[test]

@@ -86,6 +86,10 @@ impl<F: Fn(usize, Call) -> bool + Send + Sync> Source for Scripted<F> {
         Capabilities { merges: self.merges, ..self.inner.capabilities() }
     }
 
+    fn is_anonymous(&self) -> bool {
+        self.inner.is_anonymous()
+    }
+
     fn plan(&mut self, limit: Option<usize>) -> Option<usize> {
         self.inner.plan(limit)
     }

@@ -4,12 +4,19 @@ mod bfc;
 mod collections;
 mod concurrency;
 mod conformance;
+mod counting;
 mod fakes;
 mod handles;
 mod model;
+mod nested;
+mod outside;
 mod pages;
 mod pool;
 mod sources;
+#[cfg(all(target_os = "linux", target_pointer_width = "64", not(any(nodalloc_portable, miri))))]
+#[allow(dead_code)]
+#[path = "../heap/support.rs"]
+mod support;
 mod tracking;
 
 const KIB: usize = 1 << 10;

@@ -2,6 +2,7 @@
 
 mod context;
 mod factory;
+mod fork_gate;
 mod linked;
 mod list;
 mod owned;

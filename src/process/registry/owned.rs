@@ -6,10 +6,12 @@ use std::sync::OnceLock;
 
 use allocator_api2::boxed::Box;
 
+use super::fork_gate::Gated;
 use crate::base::units::NodeId;
 use crate::sys::Pages;
 use crate::toolkit::arena::forward_backend;
 use crate::toolkit::backend::Backend;
+use crate::toolkit::source::Private;
 use crate::toolkit::tracking::Tracking;
 
 /// What a [`Factory`](super::Factory) builds. It lives in pages of its own.
@@ -31,6 +33,13 @@ static FIRST_LEAKED: OnceLock<&'static Tracked> = OnceLock::new();
 impl OwnedBackend {
     /// Takes `backend` over. `None` if there is no memory for it, or it is aligned beyond a page.
     pub fn new(backend: impl Backend + 'static) -> Option<Self> {
+        match backend.is_known_fork_safe(Private) {
+            true => Self::boxed(backend),
+            false => Self::boxed(Gated(backend)),
+        }
+    }
+
+    fn boxed(backend: impl Backend + 'static) -> Option<Self> {
         let boxed = Box::try_new_in(backend, Pages).ok()?;
         Some(Self(Held::Plain(allocator_api2::unsize_box!(boxed))))
     }
@@ -82,7 +91,7 @@ impl Deref for OwnedBackend {
     }
 }
 
-forward_backend!([] OwnedBackend);
+forward_backend!([] OwnedBackend => dyn Backend);
 
 impl fmt::Debug for OwnedBackend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,22 +1,24 @@
 //! Ways to use a [`Bfc`] or a [`Pool`]: shared between owners, as the allocator of a collection,
 //! by the block without `unsafe`, or as the source of another.
 
-mod collections;
+pub(crate) mod collections;
 mod forward;
 
 use core::ops::Deref;
 use std::sync::Arc;
 
-pub(crate) use collections::{Serve, implement_allocator};
-pub(crate) use forward::forward_backend;
+pub(crate) use collections::{Blocks, RawAllocator, implement_allocator};
+pub(crate) use forward::{Wrapper, forward_backend};
 
+use crate::base::units::NodeId;
+use crate::toolkit::arenas::{self, Identity};
 use crate::toolkit::backend::Backend;
 use crate::toolkit::bfc::Bfc;
+use crate::toolkit::checked_source::{Location, Purpose};
 use crate::toolkit::error::{AllocError, Misuse};
 use crate::toolkit::pool::Pool;
 use crate::toolkit::rounder::Rounder;
-use crate::toolkit::source::{HostSource, Refusal, Source};
-use crate::toolkit::supplier::Location;
+use crate::toolkit::source::{HostSource, Private, Refusal, Source};
 
 /// A cheap owned handle to an allocator. Collections that hold one keep it alive, so they can move
 /// to other threads and be held across `.await`.
@@ -70,11 +72,20 @@ impl<A> Deref for Shared<A> {
     }
 }
 
-forward_backend!([B: Backend] Shared<B>);
-forward_backend!([B: Backend + ?Sized] &B);
+forward_backend!([B: Backend] Shared<B> => B);
+forward_backend!([B: Backend + ?Sized] &B => B);
 
 mod sealed {
-    pub trait Sealed {}
+    /// What an inner arena needs of its outer one.
+    pub trait Sealed {
+        fn identity(&self) -> &super::Identity;
+
+        /// As `alloc`, but it runs no hook, waits for nobody and reports nothing.
+        fn try_alloc(&self, size: usize, align: usize) -> Option<usize>;
+
+        /// Takes back what its inner arenas do not use, and returns how much.
+        fn recall(&self) -> usize;
+    }
 }
 
 /// A [`Bfc`] or a [`Pool`] over any source, a reference to one, or a [`Shared`] one.
@@ -100,8 +111,6 @@ pub trait Arena: sealed::Sealed + Send + Sync {
 
 macro_rules! implement_arena {
     ($([$($generics:tt)*] $arena:ty => $target:ty;)*) => {$(
-        impl<$($generics)*> sealed::Sealed for $arena {}
-
         impl<$($generics)*> Arena for $arena {
             #[inline]
             fn alloc(&self, size: usize, align: usize) -> Result<usize, AllocError> {
@@ -109,11 +118,11 @@ macro_rules! implement_arena {
             }
             #[inline]
             unsafe fn free(&self, address: usize) -> Result<(), Misuse> {
-                // SAFETY: the caller's promise.
+                // SAFETY: a block at `address` is the caller's, who does not use it again.
                 unsafe { <$target>::free(self, address) }
             }
             unsafe fn resize_in_place(&self, address: usize, size: usize) -> Result<bool, Misuse> {
-                // SAFETY: the caller's promise.
+                // SAFETY: a block at `address` is the caller's, who keeps to its new size.
                 unsafe { <$target>::resize_in_place(self, address, size) }
             }
             #[inline]
@@ -123,6 +132,38 @@ macro_rules! implement_arena {
         }
     )*};
 }
+
+macro_rules! seal {
+    (owners $($arena:ident),*) => {$(
+        impl<S: Source, R: Rounder> sealed::Sealed for $arena<S, R> {
+            fn identity(&self) -> &Identity {
+                &self.inner.source.identity
+            }
+            fn try_alloc(&self, size: usize, align: usize) -> Option<usize> {
+                Some(self.try_allocate(size, align, Purpose::Unzeroed)?.address)
+            }
+            fn recall(&self) -> usize {
+                arenas::recall(&*self.inner)
+            }
+        }
+    )*};
+    (pointers $($pointer:ty),*) => {$(
+        impl<A: Arena> sealed::Sealed for $pointer {
+            fn identity(&self) -> &Identity {
+                A::identity(self)
+            }
+            fn try_alloc(&self, size: usize, align: usize) -> Option<usize> {
+                A::try_alloc(self, size, align)
+            }
+            fn recall(&self) -> usize {
+                A::recall(self)
+            }
+        }
+    )*};
+}
+
+seal!(owners Bfc, Pool);
+seal!(pointers & A, Shared<A>);
 
 implement_arena! {
     [S: Source, R: Rounder] Bfc<S, R> => Bfc<S, R>;
@@ -198,13 +239,16 @@ impl<A: Arena> Drop for Lease<A> {
 /// As [`Arena::free`].
 #[inline]
 unsafe fn free_or_abort(arena: &impl Arena, address: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: a block at `address` is the caller's, who does not use it again.
     if let Err(misuse) = unsafe { arena.free(address) } {
         misuse.abort(&"arena".into());
     }
 }
 
 /// A source whose regions are blocks of another arena, and count towards its limit.
+///
+/// An arena over it starts with 16 KiB and grows in place. Unless it is fixed, the outer arena takes
+/// back what it does not use before a request fails there.
 ///
 /// ```
 /// use nodalloc::{Bfc, Within};
@@ -225,6 +269,14 @@ impl<A: Arena> Source for Within<A> {
     unsafe fn release(&self, address: usize, _size: usize, _align: usize) {
         // SAFETY: the region is a block of the arena, and the caller gives it up.
         unsafe { free_or_abort(&self.0, address) }
+    }
+
+    fn node(&self) -> Option<NodeId> {
+        self.0.identity().node
+    }
+
+    fn outer(&self, _: Private) -> Option<&dyn Arena> {
+        Some(&self.0)
     }
 }
 

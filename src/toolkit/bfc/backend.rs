@@ -2,53 +2,52 @@
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
-use core::time::Duration;
 
 use super::Bfc;
-use super::errands::Errands;
-use super::state::State;
 use crate::base::stats::Stats;
-use crate::sys::{ForkPhase, biased};
+use crate::sys::ForkPhase;
+use crate::toolkit::arenas::{self, Member};
 use crate::toolkit::backend::{Backend, Block, Span, SpanState};
+use crate::toolkit::checked_source::Purpose;
 use crate::toolkit::chunks::Kind;
 use crate::toolkit::rounder::Rounder;
-use crate::toolkit::source::{HostSource, Source};
+use crate::toolkit::source::{HostSource, Private, Source};
 
 // SAFETY: blocks are disjoint parts of a host source's regions, which stay until they are empty.
 // A run is fresh only if it has not been handed out since the source zeroed it.
 unsafe impl<S: HostSource, R: Rounder> Backend for Bfc<S, R> {
     #[inline]
     fn supply(&self, layout: Layout) -> Option<Block> {
-        let (size, align) = (layout.size(), layout.align());
-        let rounded = self.supplier.block_size(size, align).ok()?;
-        let grant = self
-            .take_quickly(size, rounded, align)
-            .or_else(|| self.take_slowly(size, rounded, align, Duration::ZERO).ok())?;
-        self.supplier.block(grant, size)
+        self.block_for(layout, Purpose::Unzeroed)
+    }
+
+    fn supply_segment(&self, layout: Layout) -> Option<Block> {
+        self.block_for(layout, Purpose::Segment)
     }
 
     fn supply_growing(&self, layout: Layout) -> Option<Block> {
-        let rounded = self.supplier.block_size(layout.size(), layout.align()).ok()?;
-        let mut state = self.state.lock();
-        let Some((id, grant)) = state.chunks.allocate_growing(rounded, layout.align()) else {
+        arenas::note_caller(&*self.inner, false);
+        let request = self.request(layout.size(), layout.align(), Purpose::Unzeroed)?;
+        let mut state = self.inner.state.lock();
+        let fits = !self.inner.source.exceeds_limit(state.chunks.used + request.size);
+        let cut =
+            fits.then(|| state.chunks.allocate_growing(request.size, request.align)).flatten();
+        let Some(cut) = cut else {
             drop(state);
             return self.supply(layout);
         };
-        state.register(id, layout.size(), rounded);
-        self.note_growth(state, grant.address, grant.fresh.clone());
-        self.supplier.block(grant, layout.size())
+        self.inner.source.block(self.inner.admit(state, cut, request).ok()?, layout.size())
     }
 
     #[inline]
     unsafe fn take_back(&self, start: NonNull<u8>, _layout: Layout) {
-        // SAFETY: the caller's promise.
-        if let Err(misuse) = unsafe { self.free(start.addr().get()) } {
-            misuse.abort(&self.supplier.name);
+        if let Err(misuse) = self.inner.deallocate(start.addr().get()) {
+            misuse.abort(self.name());
         }
     }
 
     fn is_anonymous(&self) -> bool {
-        self.supplier.source.is_anonymous()
+        self.source().is_anonymous()
     }
 
     fn stats(&self) -> Stats {
@@ -57,22 +56,20 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Bfc<S, R> {
 
     unsafe fn resize(&self, start: NonNull<u8>, _layout: Layout, size: usize) -> Option<usize> {
         let resized = self.resize_block(start.addr().get(), size);
-        resized.unwrap_or_else(|misuse| misuse.abort(&self.supplier.name))
+        resized.unwrap_or_else(|misuse| misuse.abort(self.name()))
     }
 
     unsafe fn discard(&self, start: NonNull<u8>, size: usize) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { self.supplier.zero_pages(start, size) }
+        // SAFETY: the caller gives up the contents of this part of a live block.
+        unsafe { self.inner.source.zero_pages(start, size) }
     }
 
     fn retained(&self) -> usize {
-        self.state.lock().chunks.retained()
+        self.inner.state.lock().chunks.retained()
     }
 
     fn take_idle(&self) -> usize {
-        let mut state = self.state.lock();
-        let retained = state.chunks.retained();
-        core::mem::replace(&mut state.least_retained, retained)
+        self.inner.state.lock().take_idle()
     }
 
     fn release(&self, goal: usize) -> usize {
@@ -88,22 +85,28 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Bfc<S, R> {
     }
 
     unsafe fn on_fork(&self, phase: ForkPhase) {
-        // The threads that were on errands are gone. A region in transit is lost to the child.
-        let repair = |state: &mut State| {
-            if state.errands.discarding.any() {
-                state.chunks.put_back_all();
-            }
-            (state.errands, state.sleepers) = (Errands::default(), 0);
-        };
-        // SAFETY: the caller's promise.
-        unsafe { biased::on_fork(phase, &self.state, repair) }
+        // SAFETY: the caller pairs the phases.
+        unsafe { self.inner.on_fork(phase) }
+    }
+
+    fn is_known_fork_safe(&self, _: Private) -> bool {
+        true
     }
 }
 
 impl<S: Source, R: Rounder> Bfc<S, R> {
+    #[inline]
+    fn block_for(&self, layout: Layout, purpose: Purpose) -> Option<Block> {
+        arenas::note_caller(&*self.inner, purpose == Purpose::Segment);
+        let request = self.request(layout.size(), layout.align(), purpose)?;
+        let allocation =
+            arenas::with_idle_memory(&self.inner, request.size, || self.inner.allocate(request));
+        self.inner.source.block(allocation.ok()?, layout.size())
+    }
+
     /// As [`Backend::memory_map`]. Live blocks that touch are one span.
-    pub(super) fn fill_map(&self, from: usize, spans: &mut [Span]) -> usize {
-        let state = &mut *self.state.lock();
+    fn fill_map(&self, from: usize, spans: &mut [Span]) -> usize {
+        let state = &mut *self.inner.state.lock();
         let chunks = &state.chunks;
         let cursor = &chunks.table[state.map_cursor];
         let resumes = cursor.kind != Kind::Other && cursor.address <= from;

@@ -1,18 +1,20 @@
 //! The settings of an arena.
 
+use core::mem::ManuallyDrop;
 use core::time::Duration;
 
-use super::Bfc;
 use super::state::State;
+use super::{Bfc, Inner};
 use crate::base::debug::Name;
 use crate::base::stats::Stats;
 use crate::sys::biased;
 use crate::sys::sync::AtomicU32;
+use crate::toolkit::arenas::{self, Listed};
+use crate::toolkit::checked_source::CheckedSource;
 use crate::toolkit::error::{AllocError, Cause};
 use crate::toolkit::hooks::Hooks;
 use crate::toolkit::rounder::{MultipleOf, Rounder};
 use crate::toolkit::source::{Mapped, Source};
-use crate::toolkit::supplier::Supplier;
 
 /// Builds a [`Bfc`]. By default it grows without a limit, over [`Mapped`], in multiples of 256 bytes.
 #[derive(Debug)]
@@ -30,6 +32,8 @@ struct Settings {
     fixed: Option<usize>,
     retry: Duration,
     hooks: Hooks,
+    /// `Some(true)` only while the source is `'static`.
+    reclaimable: Option<bool>,
 }
 
 impl Bfc {
@@ -42,6 +46,7 @@ impl Bfc {
             fixed: None,
             retry: Duration::ZERO,
             hooks: Hooks::default(),
+            reclaimable: None,
         };
         BfcBuilder { source: Mapped::new(), rounder: MultipleOf::default(), settings }
     }
@@ -89,8 +94,20 @@ impl<S: Source, R: Rounder> BfcBuilder<S, R> {
         self
     }
 
+    /// Sets whether the process's reclaim passes may release its free memory. They call the source
+    /// on any thread, even from inside a failing allocation. So by default they do that only for
+    /// [`Mapped`] and [`System`](crate::source::System). Turn it on after [`source`](Self::source).
+    pub fn reclaimable(mut self, on: bool) -> Self
+    where
+        S: 'static,
+    {
+        self.settings.reclaimable = Some(on);
+        self
+    }
+
     /// Sets where regions come from.
-    pub fn source<T: Source>(self, source: T) -> BfcBuilder<T, R> {
+    pub fn source<T: Source>(mut self, source: T) -> BfcBuilder<T, R> {
+        self.settings.reclaimable.take_if(|on| *on);
         BfcBuilder { source, rounder: self.rounder, settings: self.settings }
     }
 
@@ -101,25 +118,26 @@ impl<S: Source, R: Rounder> BfcBuilder<S, R> {
 
     /// Makes the arena. It fails if there is no memory for its tables, or for a fixed region.
     pub fn build(self) -> Result<Bfc<S, R>, AllocError> {
-        let Settings { name, limit, fixed, retry, hooks } = self.settings;
+        let Settings { name, limit, fixed, retry, hooks, reclaimable } = self.settings;
         let capacity = self.source.capacity();
         let limit = [limit, fixed, capacity].into_iter().flatten().min();
-        let fixed = fixed.or(capacity).is_some();
         let limit = limit.map(|limit| limit.min(isize::MAX as usize));
-        let first = limit.filter(|_| fixed).unwrap_or(0);
-        let fail =
-            |cause| AllocError::report(name, first, 1, cause, Stats { limit, ..Stats::default() });
+        let fixed = fixed.or(capacity).and(limit);
+        let stats = Stats { limit, ..Stats::default() };
+        let fail = |cause| AllocError::report(name, fixed.unwrap_or(0), 1, cause, stats);
 
-        let mut supplier = Supplier::new(name, limit, self.source, self.rounder);
-        let home = if !fixed && supplier.can.merges { supplier.source.plan(limit) } else { None };
-        let state = biased::lock(State::new(home).ok_or_else(|| fail(Cause::Metadata))?);
-        let contiguous = home.is_some();
-        let arena =
-            Bfc { state, changes: AtomicU32::new(0), supplier, fixed, contiguous, retry, hooks };
-        if first > 0 {
-            let region = arena.supplier.acquire(first, 1).map_err(Cause::Refused).map_err(fail)?;
-            arena.adopt(&mut arena.state.lock(), region).map_err(fail)?;
+        let mut source = CheckedSource::new(name, self.source, reclaimable);
+        let home =
+            (fixed.is_none() && source.can.merges).then(|| source.source.plan(limit)).flatten();
+        let state = State::new(home, source.new_charge(), source.can);
+        let state = ManuallyDrop::new(biased::lock(state.ok_or_else(|| fail(Cause::Metadata))?));
+        let inner =
+            Inner { state, changes: AtomicU32::new(0), source, fixed, contiguous: home.is_some() };
+        inner.set_limit(limit);
+        let inner = Listed::new(inner).ok_or_else(|| fail(Cause::Metadata))?;
+        if let Some(size) = fixed.filter(|&size| size > 0) {
+            arenas::with_idle_memory(&inner, size, || inner.map_whole(size)).map_err(fail)?;
         }
-        Ok(arena)
+        Ok(Bfc { inner, rounder: self.rounder, retry, hooks })
     }
 }

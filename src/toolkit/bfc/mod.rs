@@ -1,13 +1,15 @@
 //! A best-fit arena with coalescing.
 //!
-//! `chunks` is the algorithm, in safe code over plain numbers. The rest puts it behind a lock and
-//! feeds it regions. The lock is never held across a call to the source or the rounder.
+//! `chunks` is the algorithm, over plain numbers. The rest puts it behind a lock and feeds it
+//! regions. The lock is never held across a call to the source or the rounder.
 
 mod backend;
 mod builder;
-mod errands;
 mod growth;
-mod huge;
+mod in_flight;
+mod inner;
+mod nested;
+mod new_pages;
 mod offsets;
 mod release;
 mod state;
@@ -15,21 +17,20 @@ mod state;
 use core::fmt;
 use core::time::Duration;
 
-use super::chunks::{Chunk, Kind};
 pub use builder::BfcBuilder;
+use inner::Inner;
 pub use offsets::{Core, Slot};
-use state::State;
 
 use crate::base::debug::Name;
 use crate::base::stats::{Peaks, Stats};
-use crate::sys::biased::Lock;
-use crate::sys::sync::AtomicU32;
+use crate::toolkit::arenas::{self, Listed};
+use crate::toolkit::checked_source::{Allocation, Location, Purpose, Request};
+use crate::toolkit::chunks::{Chunk, Kind};
 use crate::toolkit::error::{AllocError, Misuse};
 use crate::toolkit::hooks::Hooks;
 use crate::toolkit::inventory::{Inventory, Piece};
 use crate::toolkit::rounder::{MultipleOf, Rounder};
 use crate::toolkit::source::{Mapped, Source};
-use crate::toolkit::supplier::{Allocation, Location, Supplier};
 
 /// A thread-safe arena that cuts each block from the smallest free chunk that fits, and merges
 /// what is freed. Both take constant time. Dropping it returns every region to its source.
@@ -46,13 +47,8 @@ use crate::toolkit::supplier::{Allocation, Location, Supplier};
 ///
 /// Over any source, a [`Lease`](crate::Lease) is a block that frees itself.
 pub struct Bfc<S: Source = Mapped, R: Rounder = MultipleOf> {
-    state: Lock<State>,
-    /// Counts the changes that sleepers wait for.
-    changes: AtomicU32,
-    pub(crate) supplier: Supplier<S, R>,
-    fixed: bool,
-    /// Whether the source can place a region beside another.
-    contiguous: bool,
+    pub(crate) inner: Listed<Inner<S>>,
+    rounder: R,
     retry: Duration,
     hooks: Hooks,
 }
@@ -61,7 +57,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
     /// The address of a new block. `align` is a power of two. A size of 0 counts as 1.
     #[inline]
     pub fn alloc(&self, size: usize, align: usize) -> Result<usize, AllocError> {
-        self.grant(size, align).map(|grant| grant.address)
+        self.allocate(size, align, Purpose::Unzeroed).map(|allocation| allocation.address)
     }
 
     /// Frees the block at `address`. If there is none, the error says what is there instead.
@@ -70,10 +66,7 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
     /// If a live block starts at `address`, it is the caller's, and is not used again.
     #[inline]
     pub unsafe fn free(&self, address: usize) -> Result<(), Misuse> {
-        let mut state = self.state.lock();
-        state.free(address)?;
-        self.wake_sleepers(&state);
-        Ok(())
+        self.inner.deallocate(address)
     }
 
     /// Gives a block a new size without moving it, or returns false and leaves it as it is.
@@ -87,51 +80,61 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
 
     /// The requested size, allocated size and id of the block at `address`.
     pub fn block(&self, address: usize) -> Result<Piece, Misuse> {
-        let state = self.state.lock();
+        let state = self.inner.state.lock();
         Ok(piece(&state.chunks.table[state.block(address)?]))
     }
 
     /// The region of the block at `address`, and its offset there.
     #[inline]
     pub fn locate(&self, address: usize) -> Result<Location, Misuse> {
-        let state = self.state.lock();
+        let state = self.inner.state.lock();
         state.block(address)?;
-        Ok(state.regions[state.regions_below(address + 1) - 1].locate(address))
+        state
+            .region_of(address)
+            .map(|region| region.locate(address))
+            .ok_or(Misuse::Foreign(address))
+    }
+
+    /// Changes the limit, or removes it. Live blocks stay, even above it, and empty regions that are
+    /// over it go back to the source. A fixed arena never has more than its one region.
+    pub fn set_limit(&self, limit: Option<usize>) {
+        self.inner.set_limit(limit);
+        self.inner.release_excess();
     }
 
     /// The arena's name.
     pub fn name(&self) -> &Name {
-        &self.supplier.name
+        &self.inner.source.identity.name
     }
 
     /// The arena's source.
     pub fn source(&self) -> &S {
-        &self.supplier.source
+        &self.inner.source.source
     }
 
     /// Everything that the arena holds: the full report to print after a failure.
     pub fn inventory(&self) -> Inventory {
-        Inventory::take(self.supplier.name, self.state.lock(), |state, add| {
+        Inventory::take(*self.name(), self.inner.state.lock(), |state, add| {
             let chunks = state.chunks.upward(state.chunks.lowest()).map(|(_, chunk)| chunk);
             chunks.filter(|chunk| chunk.kind != Kind::Gap).map(piece).for_each(add);
-            state.stats(self.supplier.limit)
+            state.stats(self.inner.source.limit())
         })
     }
 
     /// Starts the peaks and the largest allocation afresh.
     pub fn reset_peaks(&self) {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.inner.state.lock();
         state.peaks = Peaks::starting_at(state.stats(None));
     }
 
     /// What the arena holds, and has held.
     pub fn stats(&self) -> Stats {
-        self.state.lock().stats(self.supplier.limit)
+        self.inner.state.lock().stats(self.inner.source.limit())
     }
 
     /// Panics unless the arena's tables agree with each other. It takes time for every chunk.
     pub fn check_invariants(&self) {
-        let state = self.state.lock();
+        let state = self.inner.state.lock();
         let chunks = &state.chunks;
         chunks.check_invariants();
         let all = chunks.upward(chunks.lowest());
@@ -140,62 +143,67 @@ impl<S: Source, R: Rounder> Bfc<S, R> {
         assert_eq!(indexed.count(), state.index.iter(&chunks.table).count());
         assert!(state.regions.is_sorted_by(|lower, upper| lower.end() <= upper.address));
         assert_eq!(state.regions.iter().map(|region| region.size).sum::<usize>(), chunks.capacity);
-        assert!(chunks.capacity + state.errands.in_transit <= self.supplier.ceiling());
+        assert!(chunks.capacity + state.in_flight.in_transit <= state.highest_ceiling);
+        assert!(!state.charge.counts() || state.held() <= state.charge.bytes());
         assert!(state.least_retained <= chunks.retained());
     }
 
     #[inline(always)]
-    pub(crate) fn grant(&self, size: usize, align: usize) -> Result<Allocation, AllocError> {
-        let rounded = self.supplier.block_size(size, align);
-        let quick = rounded.ok().and_then(|rounded| self.take_quickly(size, rounded, align));
-        quick.map_or_else(|| self.persist(size, align), Ok)
+    fn request(&self, size: usize, align: usize, purpose: Purpose) -> Option<Request> {
+        Request::new(&self.rounder, size, align, purpose).ok()
     }
 
-    /// Grows, then runs the hooks, then waits for other threads, and then reports the failure.
+    /// A block, if that takes no more than growing. A failure is not reported.
+    #[inline]
+    pub(crate) fn try_allocate(
+        &self,
+        size: usize,
+        align: usize,
+        purpose: Purpose,
+    ) -> Option<Allocation> {
+        self.inner.allocate(self.request(size, align, purpose)?).ok()
+    }
+
+    #[inline(always)]
+    pub(crate) fn allocate(
+        &self,
+        size: usize,
+        align: usize,
+        purpose: Purpose,
+    ) -> Result<Allocation, AllocError> {
+        let quick =
+            self.request(size, align, purpose).and_then(|it| self.inner.allocate_quickly(it));
+        quick.map_or_else(|| self.persist(size, align, purpose), Ok)
+    }
+
+    /// Grows, takes idle memory from other arenas, runs the hooks, waits for other threads, and then
+    /// reports the failure.
     #[cold]
-    fn persist(&self, size: usize, align: usize) -> Result<Allocation, AllocError> {
-        let outcome = self.supplier.block_size(size, align).and_then(|rounded| {
-            let attempt = |retry| self.take_slowly(size, rounded, align, retry);
-            match self.hooks.persist(size, || attempt(Duration::ZERO)) {
-                Err(_) if !self.retry.is_zero() => attempt(self.retry),
+    fn persist(
+        &self,
+        size: usize,
+        align: usize,
+        purpose: Purpose,
+    ) -> Result<Allocation, AllocError> {
+        let outcome = Request::new(&self.rounder, size, align, purpose).and_then(|request| {
+            let attempt = || {
+                let grow = || self.inner.allocate_slowly(request, Duration::ZERO);
+                arenas::with_idle_memory(&self.inner, request.size, grow)
+            };
+            match self.hooks.persist(size, attempt) {
+                Err(_) if !self.retry.is_zero() => {
+                    self.inner.allocate_slowly(request, self.retry).or_else(|_| attempt())
+                }
                 outcome => outcome,
             }
         });
         outcome.map_err(|cause| AllocError::report(*self.name(), size, align, cause, self.stats()))
     }
 
-    #[inline(always)]
-    fn take_quickly(&self, requested: usize, size: usize, align: usize) -> Option<Allocation> {
-        let mut state = self.state.lock();
-        let grant = state.take(requested, size, align)?;
-        if !grant.fresh.is_empty() {
-            self.note_growth(state, grant.address, grant.fresh.clone());
-        }
-        Some(grant)
-    }
-
     /// On success, returns how many of the block's new bytes have no pages yet.
-    fn resize_block(&self, address: usize, requested: usize) -> Result<Option<usize>, Misuse> {
-        let Ok(size) = self.supplier.block_size(requested, 1) else { return Ok(None) };
-        let mut state = self.state.lock();
-        let mut id = state.block(address)?;
-        let reach = state.chunks.table[id].size + state.chunks.free_above(id);
-        if size > reach {
-            if !self.extend(&mut state, address + reach, size - reach) {
-                return Ok(None);
-            }
-            id = state.block(address)?;
-        }
-        let fresh = state.chunks.fresh;
-        if state.chunks.resize(id, size).is_none() {
-            return Ok(None);
-        }
-        let fresh = fresh - state.chunks.fresh;
-        state.chunks.table[id].requested = requested;
-        state.note_use(size);
-        self.wake_sleepers(&state);
-        self.note_growth(state, address, address + size - fresh..address + size);
-        Ok(Some(fresh))
+    fn resize_block(&self, address: usize, size: usize) -> Result<Option<usize>, Misuse> {
+        let Some(request) = self.request(size, 1, Purpose::Unzeroed) else { return Ok(None) };
+        self.inner.resize(address, request)
     }
 }
 
@@ -205,18 +213,9 @@ fn piece(chunk: &Chunk) -> Piece {
     Piece { address: chunk.address, size: chunk.size, requested, id }
 }
 
-impl<S: Source, R: Rounder> Drop for Bfc<S, R> {
-    fn drop(&mut self) {
-        for &region in self.state.get_mut().regions.iter().rev() {
-            // SAFETY: blocks last only as long as their arena.
-            unsafe { self.supplier.release(region) };
-        }
-    }
-}
-
 impl<S: Source, R: Rounder> fmt::Debug for Bfc<S, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = &self.supplier.name;
+        let name = self.name();
         f.debug_struct("Bfc").field("name", name).field("stats", &self.stats()).finish()
     }
 }

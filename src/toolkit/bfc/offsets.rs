@@ -1,7 +1,5 @@
 //! The algorithm alone, for a single owner: no lock, source, rounder or statistics.
 
-#![forbid(unsafe_code)]
-
 use core::fmt;
 
 use crate::toolkit::chunks::{ChunkId, Chunks, Kind};

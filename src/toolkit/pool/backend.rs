@@ -7,24 +7,29 @@ use allocator_api2::vec::Vec;
 
 use super::Pool;
 use crate::base::stats::Stats;
-use crate::sys::{ForkPhase, Pages, biased};
+use crate::sys::{ForkPhase, Pages};
+use crate::toolkit::arenas::{self, Member};
 use crate::toolkit::backend::{Backend, Block, Span, SpanState};
+use crate::toolkit::checked_source::Purpose;
 use crate::toolkit::rounder::Rounder;
-use crate::toolkit::source::HostSource;
+use crate::toolkit::source::{HostSource, Private};
 
 // SAFETY: each block is a region of a host source, with one owner at a time. It is called fresh
 // only on its way from a source that zeroes.
 unsafe impl<S: HostSource, R: Rounder> Backend for Pool<S, R> {
     #[inline]
     fn supply(&self, layout: Layout) -> Option<Block> {
-        self.supplier.block(self.take(layout.size(), layout.align()).ok()?, layout.size())
+        self.block_for(layout, Purpose::Unzeroed)
+    }
+
+    fn supply_segment(&self, layout: Layout) -> Option<Block> {
+        self.block_for(layout, Purpose::Segment)
     }
 
     #[inline]
     unsafe fn take_back(&self, start: NonNull<u8>, _layout: Layout) {
-        // SAFETY: the caller's promise.
-        if let Err(misuse) = unsafe { self.free(start.addr().get()) } {
-            misuse.abort(&self.supplier.name);
+        if let Err(misuse) = self.inner.deallocate(start.addr().get()) {
+            misuse.abort(self.name());
         }
     }
 
@@ -33,7 +38,7 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Pool<S, R> {
     }
 
     fn is_anonymous(&self) -> bool {
-        self.supplier.source.is_anonymous()
+        self.source().is_anonymous()
     }
 
     fn stats(&self) -> Stats {
@@ -41,26 +46,22 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Pool<S, R> {
     }
 
     unsafe fn resize(&self, start: NonNull<u8>, _layout: Layout, size: usize) -> Option<usize> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `start` is a live buffer of the caller's.
         let fits = unsafe { self.resize_in_place(start.addr().get(), size) };
-        fits.unwrap_or_else(|misuse| misuse.abort(&self.supplier.name)).then_some(0)
+        fits.unwrap_or_else(|misuse| misuse.abort(self.name())).then_some(0)
     }
 
     unsafe fn discard(&self, start: NonNull<u8>, size: usize) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { self.supplier.zero_pages(start, size) }
+        // SAFETY: the caller gives up the contents of this part of a live buffer.
+        unsafe { self.inner.source.zero_pages(start, size) }
     }
 
     fn retained(&self) -> usize {
-        self.state.lock().shelves.idle_bytes
+        self.inner.state.lock().buffers.idle_bytes
     }
 
-    /// Counts buffers that stayed idle throughout. Buffers of different sizes that take turns keep
-    /// the total high, yet all are needed.
     fn take_idle(&self) -> usize {
-        let state = &mut *self.state.lock();
-        let last_call = core::mem::replace(&mut state.idle_taken_at, state.puts);
-        state.idle_since(last_call).sum()
+        self.inner.state.lock().take_idle()
     }
 
     fn release(&self, goal: usize) -> usize {
@@ -72,12 +73,12 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Pool<S, R> {
     }
 
     fn memory_map(&self, from: usize, spans: &mut [Span]) -> usize {
-        let state = self.state.lock();
+        let state = self.inner.state.lock();
         let mut all = Vec::new_in(Pages);
-        if all.try_reserve_exact(state.shelves.all().count()).is_err() {
+        if all.try_reserve_exact(state.buffers.all().count()).is_err() {
             return 0;
         }
-        all.extend(state.shelves.all().filter(|it| it.region.end() > from).map(|buffer| {
+        all.extend(state.buffers.all().filter(|it| it.region.end() > from).map(|buffer| {
             let address = buffer.region.address.max(from);
             let state = if buffer.idle_since == 0 { SpanState::InUse } else { SpanState::Retained };
             Span { address, size: buffer.region.end() - address, state }
@@ -88,8 +89,22 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Pool<S, R> {
     }
 
     unsafe fn on_fork(&self, phase: ForkPhase) {
-        // The threads that were at the source are gone, and their buffers with them.
-        // SAFETY: the caller's promise.
-        unsafe { biased::on_fork(phase, &self.state, |state| state.promised = 0) }
+        // SAFETY: the caller pairs the phases.
+        unsafe { self.inner.on_fork(phase) }
+    }
+
+    fn is_known_fork_safe(&self, _: Private) -> bool {
+        true
+    }
+}
+
+impl<S: HostSource, R: Rounder> Pool<S, R> {
+    #[inline]
+    fn block_for(&self, layout: Layout, purpose: Purpose) -> Option<Block> {
+        arenas::note_caller(&*self.inner, purpose == Purpose::Segment);
+        let request = self.request(layout.size(), layout.align(), purpose).ok()?;
+        let allocation =
+            arenas::with_idle_memory(&self.inner, request.size, || self.inner.allocate(request));
+        self.inner.source.block(allocation.ok()?, layout.size())
     }
 }

@@ -1,16 +1,20 @@
 //! The settings of a pool.
 
+use core::mem::ManuallyDrop;
+
+use super::buffers::Buffers;
 use super::room::Room;
-use super::shelves::Shelves;
-use super::{Pool, State};
+use super::state::State;
+use super::{Inner, Pool};
 use crate::base::debug::Name;
 use crate::base::stats::Stats;
 use crate::sys::biased;
+use crate::toolkit::arenas::Listed;
+use crate::toolkit::checked_source::CheckedSource;
 use crate::toolkit::error::{AllocError, Cause};
 use crate::toolkit::hooks::Hooks;
 use crate::toolkit::rounder::{Geometric, Rounder};
 use crate::toolkit::source::{Mapped, Source};
-use crate::toolkit::supplier::Supplier;
 
 /// Builds a [`Pool`]. By default it has no limit, takes [`Mapped`] buffers in eight sizes for each
 /// doubling, and keeps up to 64 MiB of them, starting with room for 100.
@@ -30,6 +34,8 @@ struct Settings {
     bytes: usize,
     auto_resize: Option<bool>,
     hooks: Hooks,
+    /// `Some(true)` only while the source is `'static`.
+    reclaimable: Option<bool>,
 }
 
 impl Pool {
@@ -43,6 +49,7 @@ impl Pool {
             bytes,
             auto_resize: None,
             hooks: Hooks::default(),
+            reclaimable: None,
         };
         PoolBuilder { source: Mapped::new(), rounder: Geometric::default(), settings }
     }
@@ -90,8 +97,18 @@ impl<S: Source, R: Rounder> PoolBuilder<S, R> {
         self
     }
 
+    /// As [`BfcBuilder::reclaimable`](crate::bfc::BfcBuilder::reclaimable).
+    pub fn reclaimable(mut self, on: bool) -> Self
+    where
+        S: 'static,
+    {
+        self.settings.reclaimable = Some(on);
+        self
+    }
+
     /// Sets where buffers come from.
-    pub fn source<T: Source>(self, source: T) -> PoolBuilder<T, R> {
+    pub fn source<T: Source>(mut self, source: T) -> PoolBuilder<T, R> {
+        self.settings.reclaimable.take_if(|on| *on);
         PoolBuilder { source, rounder: self.rounder, settings: self.settings }
     }
 
@@ -102,11 +119,15 @@ impl<S: Source, R: Rounder> PoolBuilder<S, R> {
 
     /// Makes the pool. It fails only if there is no memory for its tables.
     pub fn build(self) -> Result<Pool<S, R>, AllocError> {
-        let Settings { name, limit, buffers, bytes, auto_resize, hooks } = self.settings;
+        let Settings { name, limit, buffers, bytes, auto_resize, hooks, reclaimable } =
+            self.settings;
         let fail = || AllocError::report(name, 0, 1, Cause::Metadata, Stats::default());
         let room =
             Room::new(buffers.unwrap_or(100), bytes, auto_resize.unwrap_or(buffers.is_none()));
-        let state = biased::lock(State::new(Shelves::new().ok_or_else(fail)?, room));
-        Ok(Pool { state, hooks, supplier: Supplier::new(name, limit, self.source, self.rounder) })
+        let source = CheckedSource::new(name, self.source, reclaimable);
+        let state = State::new(Buffers::new().ok_or_else(fail)?, room, source.new_charge());
+        let inner = Inner { state: ManuallyDrop::new(biased::lock(state)), source };
+        inner.set_limit(limit);
+        Ok(Pool { inner: Listed::new(inner).ok_or_else(fail)?, rounder: self.rounder, hooks })
     }
 }

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 
 use super::{Refusal, Source};
 use crate::toolkit::bfc::{Core, Slot};
-use crate::toolkit::supplier::Location;
+use crate::toolkit::checked_source::Location;
 
 const NO_NUMBERS: Refusal = Refusal::new("there are no addresses left to stand for the region");
 

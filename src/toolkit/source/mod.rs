@@ -17,7 +17,9 @@ mod mapped;
 mod system;
 mod visited;
 
+use core::any::TypeId;
 use core::fmt;
+use core::marker::PhantomData;
 use std::sync::Arc;
 
 pub use handles::{HandleAllocator, Handles};
@@ -28,6 +30,14 @@ pub use visited::{Region, Visited, Visitor};
 
 use crate::base::debug::OneLine;
 use crate::base::units::NodeId;
+use crate::toolkit::arena::Arena;
+
+mod private {
+    /// No other crate can name this, so none can call or override a method that takes it.
+    pub struct Private;
+}
+
+pub(crate) use private::Private;
 
 /// Why a source or a visitor would not give a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,6 +139,12 @@ pub trait Source: Send + Sync {
         false
     }
 
+    /// Whether an allocator over it counts towards the limits of the process and of its node. That
+    /// is right for host memory that nothing else counts, as the global allocator counts its blocks.
+    fn counts_towards_limits(&self) -> bool {
+        self.is_anonymous()
+    }
+
     /// For a source that is one piece of memory, its size. A [`Bfc`](crate::Bfc) takes it whole.
     fn capacity(&self) -> Option<usize> {
         None
@@ -165,6 +181,34 @@ pub trait Source: Send + Sync {
     unsafe fn acquire_at(&self, _address: usize, _size: usize) -> Result<(), Refusal> {
         Err(Refusal::new("the source chooses its own addresses"))
     }
+
+    /// The arena whose blocks its regions are.
+    #[doc(hidden)]
+    fn outer(&self, _: Private) -> Option<&dyn Arena> {
+        None
+    }
+}
+
+/// Whether `S` is one of the sources that borrow nothing, and call only the system.
+pub(crate) fn runs_no_users_code<S>() -> bool {
+    trait Typed {
+        fn id(&self) -> TypeId
+        where
+            Self: 'static;
+    }
+    impl<T> Typed for PhantomData<T> {
+        fn id(&self) -> TypeId
+        where
+            Self: 'static,
+        {
+            TypeId::of::<T>()
+        }
+    }
+    let typed: &dyn Typed = &PhantomData::<S>;
+    // SAFETY: only the lifetime changes, of a value that has no data. The id that results ignores
+    // lifetimes, and is compared only with those of types that have none.
+    let typed: &(dyn Typed + 'static) = unsafe { core::mem::transmute(typed) };
+    [TypeId::of::<Mapped>(), TypeId::of::<System>()].contains(&typed.id())
 }
 
 /// A source of ordinary memory. Allocators over one can back collections and the global allocator.
@@ -183,7 +227,7 @@ macro_rules! share_source {
                 S::acquire(self, size, align)
             }
             unsafe fn release(&self, address: usize, size: usize, align: usize) {
-                // SAFETY: the caller's promise.
+                // SAFETY: the region is one of `S`, and the caller gives it up.
                 unsafe { S::release(self, address, size, align) }
             }
             fn granularity(&self) -> usize {
@@ -195,7 +239,9 @@ macro_rules! share_source {
             fn is_anonymous(&self) -> bool {
                 S::is_anonymous(self)
             }
-
+            fn counts_towards_limits(&self) -> bool {
+                S::counts_towards_limits(self)
+            }
             fn capacity(&self) -> Option<usize> {
                 S::capacity(self)
             }
@@ -203,7 +249,7 @@ macro_rules! share_source {
                 S::node(self)
             }
             unsafe fn discard(&self, address: usize, size: usize) -> bool {
-                // SAFETY: the caller's promise.
+                // SAFETY: the range is inside regions of `S`, whose granularity is the same.
                 unsafe { S::discard(self, address, size) }
             }
             fn advise_huge(&self, address: usize, size: usize, huge: bool) {

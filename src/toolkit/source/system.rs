@@ -25,6 +25,11 @@ impl Source for System {
         // SAFETY: `acquire` allocated the block with it.
         unsafe { std::alloc::System.dealloc(ptr::with_exposed_provenance_mut(address), layout) }
     }
+
+    /// Where nodalloc is `malloc`, the heap counts these blocks.
+    fn counts_towards_limits(&self) -> bool {
+        !crate::sys::OVERRIDES_MALLOC
+    }
 }
 
 // SAFETY: each region is a block of the system allocator.

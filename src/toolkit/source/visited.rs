@@ -113,7 +113,7 @@ impl<S: Source, V: Visitor> Source for Visited<S, V> {
 
     unsafe fn release(&self, address: usize, size: usize, align: usize) {
         self.visitor.on_release(self.region(address, size));
-        // SAFETY: the caller's promise.
+        // SAFETY: the region is one of `source`, and the caller and the visitor have let go.
         unsafe { self.source.release(address, size, align) }
     }
 
@@ -133,6 +133,10 @@ impl<S: Source, V: Visitor> Source for Visited<S, V> {
         self.visitor.is_empty() && self.source.is_anonymous()
     }
 
+    fn counts_towards_limits(&self) -> bool {
+        self.source.counts_towards_limits()
+    }
+
     fn capacity(&self) -> Option<usize> {
         self.source.capacity()
     }
@@ -142,7 +146,7 @@ impl<S: Source, V: Visitor> Source for Visited<S, V> {
     }
 
     unsafe fn discard(&self, address: usize, size: usize) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: the range is inside regions of `source`, and no visitor holds its pages.
         self.visitor.is_empty() && unsafe { self.source.discard(address, size) }
     }
 
@@ -155,7 +159,7 @@ impl<S: Source, V: Visitor> Source for Visited<S, V> {
     }
 
     unsafe fn acquire_at(&self, address: usize, size: usize) -> Result<(), Refusal> {
-        // SAFETY: the caller's promise. `plan` found no visitor to show the region to.
+        // SAFETY: the caller's plan is that of `source`, which `plan` asks only without visitors.
         unsafe { self.source.acquire_at(address, size) }
     }
 }

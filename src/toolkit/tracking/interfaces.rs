@@ -1,159 +1,117 @@
-//! Each allocator interface, passed through the ledger. Blocks and promises go through unchanged.
+//! Each allocator interface, passed through the records. Blocks and promises go through unchanged.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
 
 use super::Tracking;
-use crate::base::stats::{PoolCounts, Stats};
+use crate::base::stats::Stats;
 use crate::sys::{ForkPhase, biased};
-use crate::toolkit::backend::{Backend, Block, Span};
+use crate::toolkit::arena::{RawAllocator, Wrapper, forward_backend, implement_allocator};
+use crate::toolkit::backend::{Backend, Block};
 
-// SAFETY: the blocks are those of `A`.
-unsafe impl<A: Backend> Backend for Tracking<A> {
-    fn supply(&self, layout: Layout) -> Option<Block> {
-        self.track(None, layout.size(), || self.inner.supply(layout), |block| block.start)
+// SAFETY: `inner` never changes, and the hooks pass its blocks on as they are.
+unsafe impl<A: Backend> Wrapper for Tracking<A> {
+    type Inner = A;
+
+    fn enter<T>(&self, call: impl FnOnce(&A) -> T) -> T {
+        call(&self.inner)
     }
 
-    fn supply_growing(&self, layout: Layout) -> Option<Block> {
-        self.track(None, layout.size(), || self.inner.supply_growing(layout), |block| block.start)
+    fn around_allocate(&self, size: usize, call: impl FnOnce() -> Option<Block>) -> Option<Block> {
+        self.track(None, size, call, |block| block.start)
     }
 
-    unsafe fn take_back(&self, start: NonNull<u8>, layout: Layout) {
-        self.forget(start, layout.size());
-        // SAFETY: the caller's promise.
-        unsafe { self.inner.take_back(start, layout) }
+    fn around_deallocate(&self, start: NonNull<u8>, size: usize, call: impl FnOnce()) {
+        self.forget(start, size);
+        call();
     }
 
-    fn stats(&self) -> Stats {
-        let stats = self.inner.stats();
-        let ledger = self.ledger.lock();
-        let limit = [stats.limit, ledger.budget].into_iter().flatten().min();
-        Stats { limit, metadata: stats.metadata + ledger.metadata(), ..stats }
-    }
-
-    unsafe fn resize(&self, start: NonNull<u8>, layout: Layout, size: usize) -> Option<usize> {
+    fn around_resize(
+        &self,
+        start: NonNull<u8>,
+        (_, size): (usize, usize),
+        call: impl FnOnce() -> Option<usize>,
+    ) -> Option<usize> {
         let address = start.addr().get();
-        let pending = self.ledger.lock().begin(Some(address), size)?;
-        // SAFETY: the caller's promise.
-        let outcome = unsafe { self.inner.resize(start, layout, size) };
+        let pending = self.records.lock().begin(Some(address), size)?;
+        let outcome = call();
         // A block that must move has not failed yet.
-        self.ledger.lock().end(pending, outcome.map(|_| address));
+        self.records.lock().end(pending, outcome.map(|_| address));
         outcome
     }
 
-    unsafe fn discard(&self, start: NonNull<u8>, size: usize) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { self.inner.discard(start, size) }
+    fn adjust_stats(&self, stats: Stats) -> Stats {
+        let records = self.records.lock();
+        let limit = [stats.limit, records.budget].into_iter().flatten().min();
+        Stats { limit, metadata: stats.metadata + records.metadata(), ..stats }
     }
 
-    fn pool_counts(&self) -> Option<PoolCounts> {
-        self.inner.pool_counts()
-    }
-
-    fn retained(&self) -> usize {
-        self.inner.retained()
-    }
-
-    fn take_idle(&self) -> usize {
-        self.inner.take_idle()
-    }
-
-    fn release(&self, goal: usize) -> usize {
-        self.inner.release(goal)
-    }
-
-    fn release_regions(&self) -> usize {
-        self.inner.release_regions()
-    }
-
-    fn memory_map(&self, from: usize, spans: &mut [Span]) -> usize {
-        self.inner.memory_map(from, spans)
-    }
-
-    unsafe fn on_fork(&self, phase: ForkPhase) {
-        // SAFETY: the caller's promise. Neither lock is ever taken under the other.
-        unsafe { self.inner.on_fork(phase) };
-        // SAFETY: the caller's promise.
-        unsafe { biased::on_fork(phase, &self.ledger, |ledger| ledger.promised = 0) }
+    unsafe fn around_fork(&self, phase: ForkPhase, call: impl FnOnce()) {
+        call();
+        // SAFETY: the caller pairs the phases. Neither lock is ever taken under the other.
+        unsafe { biased::on_fork(phase, &self.records, |records| records.promised = 0) }
     }
 }
+
+forward_backend!([A: Backend] Tracking<A>);
 
 impl<A> Tracking<A> {
     fn track_raw(&self, old: *mut u8, size: usize, request: impl FnOnce() -> *mut u8) -> *mut u8 {
         let start = self.track(NonNull::new(old), size, || NonNull::new(request()), |&start| start);
         start.map_or(ptr::null_mut(), NonNull::as_ptr)
     }
-
-    fn track_slice<E>(
-        &self,
-        old: Option<(NonNull<u8>, Layout)>,
-        new: Layout,
-        request: impl FnOnce() -> Result<NonNull<[u8]>, E>,
-    ) -> Option<NonNull<[u8]>> {
-        let old = old.filter(|(_, layout)| layout.size() > 0).map(|(start, _)| start);
-        self.track(old, new.size(), || request().ok(), |block| block.cast())
-    }
 }
 
-// SAFETY: the blocks are those of `A`, and the ledger neither allocates nor unwinds.
+// SAFETY: the blocks are those of `A`, and recording neither allocates nor unwinds.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Tracking<A> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the layout is the caller's, whose size is not zero.
         self.track_raw(ptr::null_mut(), layout.size(), || unsafe { self.inner.alloc(layout) })
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the layout is the caller's, whose size is not zero.
         let request = || unsafe { self.inner.alloc_zeroed(layout) };
         self.track_raw(ptr::null_mut(), layout.size(), request)
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        self.ledger.lock().forget(start.addr());
-        // SAFETY: the caller's promise.
+        self.records.lock().forget(start.addr());
+        // SAFETY: the block is one of `inner`, with this layout.
         unsafe { self.inner.dealloc(start, layout) }
     }
 
     unsafe fn realloc(&self, start: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the block is one of `inner`, with this layout, and the caller has checked `size`.
         self.track_raw(start, size, || unsafe { self.inner.realloc(start, layout, size) })
     }
 }
 
-macro_rules! implement_allocator {
-    ($api:ident) => {
-        const _: () = {
-            use $api::alloc::{AllocError, Allocator};
+/// A wrapper, and its inner allocator in one version of allocator-api2.
+struct Recorded<'a, A, R>(&'a Tracking<A>, R);
 
-            type Outcome = Result<NonNull<[u8]>, AllocError>;
+// SAFETY: the blocks are those of `R`.
+unsafe impl<A, R: RawAllocator> RawAllocator for Recorded<'_, A, R> {
+    fn allocate(&self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
+        self.0.track(None, layout.size(), || self.1.allocate(layout, zeroed), |&start| start)
+    }
 
-            // SAFETY: the blocks are those of `A`, and the callers' promises are passed on.
-            #[allow(unsafe_op_in_unsafe_fn)]
-            unsafe impl<A: Allocator> Allocator for Tracking<A> {
-                fn allocate(&self, layout: Layout) -> Outcome {
-                    self.track_slice(None, layout, || self.inner.allocate(layout)).ok_or(AllocError)
-                }
-                fn allocate_zeroed(&self, layout: Layout) -> Outcome {
-                    let request = || self.inner.allocate_zeroed(layout);
-                    self.track_slice(None, layout, request).ok_or(AllocError)
-                }
-                unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
-                    self.forget(start, layout.size());
-                    self.inner.deallocate(start, layout);
-                }
-                implement_allocator!(resize grow);
-                implement_allocator!(resize grow_zeroed);
-                implement_allocator!(resize shrink);
-            }
-        };
-    };
-    (resize $method:ident) => {
-        unsafe fn $method(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Outcome {
-            let request = || self.inner.$method(start, old, new);
-            self.track_slice(Some((start, old)), new, request).ok_or(AllocError)
-        }
-    };
+    unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
+        self.0.forget(start, layout.size());
+        // SAFETY: the block is one of `R`, with this layout.
+        unsafe { self.1.deallocate(start, layout) }
+    }
+
+    unsafe fn reallocate(
+        &self,
+        start: NonNull<u8>,
+        (old, new): (Layout, Layout),
+        zeroed: bool,
+    ) -> Option<NonNull<u8>> {
+        // SAFETY: the block is one of `R`, with the old layout.
+        let request = || unsafe { self.1.reallocate(start, (old, new), zeroed) };
+        self.0.track((old.size() > 0).then_some(start), new.size(), request, |&start| start)
+    }
 }
 
-implement_allocator!(allocator_api2);
-implement_allocator!(allocator_api2_02);
+implement_allocator!([A: Allocator] Tracking<A>, |this| Recorded(this, Raw(&this.inner)));

@@ -3,13 +3,13 @@
 //! The inner allocator runs outside the wrapper's lock.
 
 mod interfaces;
-mod ledger;
+mod records;
 
 use core::fmt;
 use core::ptr::NonNull;
 
-use ledger::Ledger;
-pub use ledger::{Change, Totals, Tracked};
+use records::Records;
+pub use records::{Change, Totals, Tracked};
 
 use crate::sys::Pages;
 use crate::sys::biased::Lock;
@@ -33,7 +33,7 @@ use crate::sys::biased::Lock;
 /// a child that is forked while other threads allocate must not allocate.
 pub struct Tracking<A> {
     inner: A,
-    ledger: Lock<Ledger>,
+    records: Lock<Records>,
 }
 
 impl<A> Tracking<A> {
@@ -52,7 +52,7 @@ impl<A> Tracking<A> {
 
     /// Wraps `inner`, and keeps the latest `history` changes.
     pub const fn with(inner: A, budget: Option<usize>, history: usize) -> Self {
-        Self { inner, ledger: Lock::new(Ledger::new(budget, history)) }
+        Self { inner, records: Lock::new(Records::new(budget, history)) }
     }
 
     /// The wrapped allocator.
@@ -62,41 +62,41 @@ impl<A> Tracking<A> {
 
     /// Changes the budget. Live blocks stay, even above it.
     pub fn set_budget(&self, budget: Option<usize>) {
-        self.ledger.lock().budget = budget;
+        self.records.lock().budget = budget;
     }
 
     /// The totals so far.
     pub fn totals(&self) -> Totals {
-        self.ledger.lock().totals
+        self.records.lock().totals
     }
 
     /// Starts the high-water mark and the largest block afresh.
     pub fn reset_peaks(&self) {
-        let totals = &mut self.ledger.lock().totals;
+        let totals = &mut self.records.lock().totals;
         (totals.high_water, totals.largest) = (totals.live, 0);
     }
 
     /// The live block that starts at `address`.
     pub fn block(&self, address: usize) -> Option<Tracked> {
-        self.ledger.lock().find(address)
+        self.records.lock().find(address)
     }
 
     /// Every live block, oldest first.
     pub fn live_blocks(&self) -> Vec<Tracked> {
-        let mut blocks = self.copy(|ledger, copy| copy.extend(ledger.live()));
+        let mut blocks = self.copy(|records, copy| copy.extend(records.live()));
         blocks.sort_unstable_by_key(|block| block.id);
         blocks
     }
 
     /// The latest changes, oldest first.
     pub fn history(&self) -> Vec<Change> {
-        self.copy(|ledger, copy| copy.extend(ledger.history()))
+        self.copy(|records, copy| copy.extend(records.history()))
     }
 
     /// Copies through pages of its own, since the global allocator may be this very wrapper.
-    fn copy<T>(&self, fill: impl Fn(&Ledger, &mut allocator_api2::vec::Vec<T, Pages>)) -> Vec<T> {
+    fn copy<T>(&self, fill: impl Fn(&Records, &mut allocator_api2::vec::Vec<T, Pages>)) -> Vec<T> {
         let mut copy = allocator_api2::vec::Vec::new_in(Pages);
-        fill(&self.ledger.lock(), &mut copy);
+        fill(&self.records.lock(), &mut copy);
         copy.into_iter().collect()
     }
 
@@ -112,17 +112,17 @@ impl<A> Tracking<A> {
         if old.is_none() && size == 0 {
             return request();
         }
-        let pending = self.ledger.lock().begin(old.map(|old| old.addr().get()), size)?;
+        let pending = self.records.lock().begin(old.map(|old| old.addr().get()), size)?;
         let outcome = request();
-        let mut ledger = self.ledger.lock();
-        ledger.totals.failures += u64::from(outcome.is_none());
-        ledger.end(pending, outcome.as_ref().map(|block| start(block).addr().get()));
+        let mut records = self.records.lock();
+        records.totals.failures += u64::from(outcome.is_none());
+        records.end(pending, outcome.as_ref().map(|block| start(block).addr().get()));
         outcome
     }
 
     fn forget(&self, start: NonNull<u8>, size: usize) {
         if size > 0 {
-            self.ledger.lock().forget(start.addr().get());
+            self.records.lock().forget(start.addr().get());
         }
     }
 }

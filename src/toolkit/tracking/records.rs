@@ -3,8 +3,6 @@
 //! A block is out of the index whenever the inner allocator works on it, since its address may go
 //! to another thread as soon as it is freed or moved. Nothing here calls an allocator.
 
-#![forbid(unsafe_code)]
-
 use core::time::Duration;
 
 use allocator_api2::vec::Vec;
@@ -76,7 +74,7 @@ pub(super) struct Pending {
     promised: usize,
 }
 
-pub(super) struct Ledger {
+pub(super) struct Records {
     blocks: Option<(Table<Entry>, Index<Entry>)>,
     pub totals: Totals,
     pub budget: Option<usize>,
@@ -88,7 +86,7 @@ pub(super) struct Ledger {
     most_history: usize,
 }
 
-impl Ledger {
+impl Records {
     pub(super) const fn new(budget: Option<usize>, most_history: usize) -> Self {
         let totals =
             Totals { allocations: 0, failures: 0, total: 0, live: 0, high_water: 0, largest: 0 };
