@@ -29,10 +29,16 @@ fn build_pool(context: &Context<'_>) -> Option<OwnedBackend> {
     OwnedBackend::new(Pool::builder().name(name).source(context.source()).build().ok()?)
 }
 
+/// Why the system allocator should serve, if a tool is checking it. Region visitors need our regions.
+fn checker(context: &Context<'_>) -> Option<&'static str> {
+    sys::heap_checker().filter(|_| !context.is_system_allocator() && !context.has_visitors())
+}
+
 fn ask_bfc(context: &Context<'_>) -> Answer {
     match () {
         () if !sys::MAPS_PAGES => NO_PAGES,
         () if context.is_named() => NAMED,
+        () if let Some(reason) = checker(context) => Answer::Decline(reason),
         () if context.circumstances.use_bfc => Answer::Accept("BFC is on"),
         () => Answer::Decline("BFC is turned off"),
     }
@@ -42,6 +48,7 @@ fn ask_pool(context: &Context<'_>) -> Answer {
     match () {
         () if !sys::MAPS_PAGES => NO_PAGES,
         () if context.is_named() => NAMED,
+        () if let Some(reason) = checker(context) => Answer::Decline(reason),
         () if context.places_memory() => Answer::Accept("NUMA placement is active"),
         () if context.has_visitors() => Answer::Accept("region visitors exist"),
         () if context.is_system_allocator() => Answer::Accept("there is no other system allocator"),
@@ -52,7 +59,7 @@ fn ask_pool(context: &Context<'_>) -> Answer {
 fn ask_base(context: &Context<'_>) -> Answer {
     match context.is_system_allocator() {
         true => Answer::Decline("nodalloc is the system allocator here"),
-        false => Answer::Accept("the system allocator is always there"),
+        false => Answer::Accept(checker(context).unwrap_or("the system allocator is always there")),
     }
 }
 

@@ -1,26 +1,22 @@
-//! A mutex that never allocates, and costs one atomic read-modify-write when nobody waits.
+//! A mutex that never allocates. All zeroes are an open lock.
 //!
-//! Unlocking is a plain store and a look at `sleepers`. The processor may make the look first and
-//! miss a thread that announces itself in those nanoseconds. That thread would have to reach the
-//! kernel before the store lands; if it ever does, its sleep ends after [`LONGEST_SLEEP`].
-
-use core::time::Duration;
+//! One word says whether the lock is held and whether a thread may be asleep on it. A waiter marks
+//! the word before it sleeps, and unlocking swaps the word, so the holder cannot miss the mark.
 
 use super::sync::{self, AtomicU32, Ordering::*};
 
-const LONGEST_SLEEP: Duration = Duration::from_millis(5);
+const OPEN: u32 = 0;
+const HELD: u32 = 1;
+/// Held, and a thread may be asleep. A woken thread stores this again, on behalf of the others.
+const CONTENDED: u32 = 2;
 
 pub(crate) type Lock<T> = lock_api::Mutex<RawLock, T>;
 
-pub(crate) struct RawLock {
-    held: AtomicU32,
-    /// 1 if a thread may be asleep. A woken thread sets it again, on behalf of the others.
-    sleepers: AtomicU32,
-}
+pub(crate) struct RawLock(AtomicU32);
 
-// SAFETY: only the thread that swaps `held` from 0 to 1 enters, with acquire and release order.
+// SAFETY: only the thread that changes the word from `OPEN` enters, with acquire and release order.
 unsafe impl lock_api::RawMutex for RawLock {
-    const INIT: Self = Self { held: AtomicU32::new(0), sleepers: AtomicU32::new(0) };
+    const INIT: Self = Self(AtomicU32::new(OPEN));
     type GuardMarker = lock_api::GuardNoSend;
 
     #[inline]
@@ -32,7 +28,7 @@ unsafe impl lock_api::RawMutex for RawLock {
 
     #[inline]
     fn try_lock(&self) -> bool {
-        let taken = self.held.swap(1, Acquire) == 0;
+        let taken = self.0.compare_exchange(OPEN, HELD, Acquire, Relaxed).is_ok();
         if taken {
             count_acquisition();
         }
@@ -41,9 +37,7 @@ unsafe impl lock_api::RawMutex for RawLock {
 
     #[inline]
     unsafe fn unlock(&self) {
-        self.held.store(0, Release);
-        sync::light_fence();
-        if self.sleepers.load(Relaxed) != 0 {
+        if self.0.swap(OPEN, Release) == CONTENDED {
             self.wake();
         }
     }
@@ -56,25 +50,19 @@ impl RawLock {
         // Backing off leaves the holder its cache lines for a run of operations.
         for round in 0..sync::SPINS {
             (0..2u32 << round.min(5)).for_each(|_| core::hint::spin_loop());
-            if self.held.load(Relaxed) == 0 && self.try_lock() {
+            if self.0.load(Relaxed) == OPEN && self.try_lock() {
                 return;
             }
         }
-        loop {
-            self.sleepers.store(1, Relaxed);
-            sync::fence(SeqCst);
-            if self.try_lock() {
-                return;
-            }
-            sync::futex_wait(&self.sleepers, 1, Some(LONGEST_SLEEP));
+        while self.0.swap(CONTENDED, Acquire) != OPEN {
+            sync::futex_wait(&self.0, CONTENDED, None);
         }
+        count_acquisition();
     }
 
     #[cold]
     fn wake(&self) {
-        if self.sleepers.swap(0, Relaxed) != 0 {
-            sync::futex_wake(&self.sleepers, 1);
-        }
+        sync::futex_wake(&self.0, 1);
     }
 }
 
@@ -128,7 +116,7 @@ impl ForkPhase {
         }
         inner();
         if self != Self::Before {
-            // SAFETY: the caller's promise.
+            // SAFETY: this thread's call for `Before` took the lock above, and forgot the guard.
             unsafe { self.apply(lock) }
         }
     }

@@ -13,7 +13,7 @@ use super::sync::{self, AtomicPtr};
 pub(crate) struct Pages;
 
 fn mapped_size(layout: Layout) -> usize {
-    layout.size().max(1).next_multiple_of(super::page_size())
+    layout.size().next_multiple_of(super::page_size())
 }
 
 fn map(size: usize) -> Option<NonNull<u8>> {
@@ -40,13 +40,16 @@ fn cut_from_first_mapping(size: usize) -> Option<NonNull<u8>> {
     NonNull::new(START.load(Acquire).wrapping_add(offset))
 }
 
-// SAFETY: each block is a range of mapped pages of its own, valid until it is deallocated.
+// SAFETY: each block is empty, or a range of mapped pages of its own until it is deallocated.
 unsafe impl Allocator for Pages {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         if layout.align() > super::page_size() {
             return Err(AllocError);
         }
         let size = mapped_size(layout);
+        if size == 0 {
+            return Ok(NonNull::slice_from_raw_parts(layout.dangling_ptr(), 0));
+        }
         let start = super::MAPS_PAGES.then(|| cut_from_first_mapping(size)).flatten();
         let start = start.or_else(|| map(size)).ok_or(AllocError)?;
         Ok(NonNull::slice_from_raw_parts(start, size))
@@ -57,7 +60,29 @@ unsafe impl Allocator for Pages {
     }
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
-        // SAFETY: the caller gives up these pages, which `allocate` mapped.
-        unsafe { super::unmap(start.addr().get(), mapped_size(layout)) }
+        // An empty box is dropped through here even if it never came from `allocate`.
+        if layout.size() > 0 {
+            // SAFETY: the caller gives up these pages, which `allocate` mapped.
+            unsafe { super::unmap(start.addr().get(), mapped_size(layout)) }
+        }
+    }
+}
+
+#[cfg(all(test, not(nodalloc_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_block_owns_no_page() {
+        let (empty, byte) = (Layout::new::<()>(), Layout::new::<u8>());
+        assert_eq!(Pages.allocate(empty).unwrap().len(), 0);
+        let page = Pages.allocate(byte).unwrap().cast::<u8>();
+        // SAFETY: an empty block may have any address, and the byte is ours until it is freed.
+        unsafe {
+            page.write(7);
+            Pages.deallocate(page, empty);
+            assert_eq!(page.read_volatile(), 7);
+            Pages.deallocate(page, byte);
+        }
     }
 }

@@ -7,9 +7,9 @@ pub(crate) use core::sync::atomic::{
     AtomicBool, AtomicPtr, AtomicU16, AtomicU32, AtomicUsize, Ordering, fence,
 };
 pub(crate) use std::sync::OnceLock;
-pub(crate) use std::thread::{sleep, yield_now};
+pub(crate) use std::thread::yield_now;
 
-pub(crate) use super::{futex_wait, futex_wake, heavy_fence};
+pub(crate) use super::{futex_wait, futex_wake, heavy_fence, sleep};
 
 /// How often a thread retries a busy lock before it sleeps.
 pub(crate) const SPINS: u32 = 24;

@@ -18,3 +18,6 @@ pub use error::{ConfineError, NodeError, NodeProblem};
 pub use groups::CpuGroup;
 pub use machine::Topology;
 pub use residence::{Residence, nodes_of};
+
+#[cfg(all(test, target_os = "linux", not(any(nodalloc_loom, nodalloc_portable))))]
+mod tests;

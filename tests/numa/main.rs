@@ -4,6 +4,8 @@
 mod four;
 mod guest;
 mod odd;
+#[path = "../environment/seccomp.rs"]
+mod seccomp;
 #[allow(dead_code)]
 #[path = "../heap/support.rs"]
 mod support;

@@ -1,5 +1,6 @@
 //! Two nodes of two CPUs each: the defaults, and the policies that a process can inherit.
 
+mod confined;
 mod scarce;
 
 use std::{fs, thread};
@@ -9,25 +10,13 @@ use nodalloc::{Placement, PlacementError, ProcessState, Topology};
 
 use crate::guest::*;
 use crate::support::{MIB, eventually};
-use crate::table;
+use crate::{seccomp, table};
 
 /// Gives `mbind` and `get_mempolicy` the answer that a container's seccomp profile gives, in this
 /// thread and the processes that it starts.
 fn forbid_policies() {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
-    let step = |code: u32, jt, k: u32| sock_filter { code: code as u16, jt, jf: 0, k };
-    let mut steps = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ, 2, libc::SYS_mbind as u32),
-        step(BPF_JMP | BPF_JEQ, 1, libc::SYS_get_mempolicy as u32),
-        step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-        step(BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-    ];
-    let program = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    // SAFETY: the kernel copies the program.
-    let done =
-        unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &program) };
-    assert_eq!(done, 0);
+    let refuse = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+    seccomp::filter(&[libc::SYS_mbind, libc::SYS_get_mempolicy], refuse, seccomp::ALLOW);
 }
 
 /// One thread allocates 128 MiB, and a thread of each node writes half.

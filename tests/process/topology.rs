@@ -10,12 +10,23 @@ pub fn nodes<const N: usize>(numbers: [u16; N]) -> NodeSet {
 
 /// A machine from each node's number, CPU list and distances, and the list of those with memory.
 pub fn machine(shape: &[(u16, impl AsRef<str>, impl AsRef<str>)], has_memory: &str) -> Topology {
+    machine_with(shape, has_memory, [])
+}
+
+/// As [`machine`], with more files under `devices/system`.
+fn machine_with(
+    shape: &[(u16, impl AsRef<str>, impl AsRef<str>)],
+    has_memory: &str,
+    files: impl IntoIterator<Item = (String, String)>,
+) -> Topology {
     let root = tempfile::tempdir().unwrap();
-    let write = |file: &str, text: &str| {
-        let path = root.path().join("devices/system/node").join(file);
+    let write_in_system = |file: &str, text: &str| {
+        let path = root.path().join("devices/system").join(file);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, format!("{text}\n")).unwrap();
     };
+    files.into_iter().for_each(|(file, text)| write_in_system(&file, &text));
+    let write = |file: &str, text: &str| write_in_system(&format!("node/{file}"), text);
     let online: NodeSet = shape.iter().map(|node| NodeId::new(node.0)).collect();
     write("online", &online.to_string());
     write("has_memory", has_memory);
@@ -131,4 +142,60 @@ fn a_tree_without_nodes_is_an_error_that_names_the_file() {
     let error = Topology::from_sysfs(tempfile::tempdir().unwrap().path()).unwrap_err();
     assert_eq!(error.kind(), std::io::ErrorKind::NotFound);
     assert!(error.to_string().contains("devices/system/node/online"), "{error}");
+}
+
+/// The CPUs of each group, in one node whose CPUs `n` and `n + cores` are hyperthreads of one core.
+fn groups(cores: usize, cores_per_cache: usize) -> Vec<Vec<usize>> {
+    let files = (0..2 * cores).flat_map(|cpu| {
+        let core = cpu % cores;
+        let first = core - core % cores_per_cache;
+        let last = cores.min(first + cores_per_cache) - 1;
+        let siblings = format!("{core},{}", core + cores);
+        let cache = format!("{first}-{last},{}-{}", first + cores, last + cores);
+        [
+            (format!("cpu/cpu{cpu}/topology/thread_siblings_list"), siblings.clone()),
+            (format!("cpu/cpu{cpu}/cache/index2/shared_cpu_list"), siblings),
+            (format!("cpu/cpu{cpu}/cache/index3/shared_cpu_list"), cache),
+        ]
+    });
+    let topology = machine_with(&[(0, format!("0-{}", 2 * cores - 1), "10")], "0", files);
+    let members =
+        |group| (0..2 * cores).filter(|&it| topology.cpu_group(it).index() == group).collect();
+    (0..64).map(members).take_while(|cpus: &Vec<_>| !cpus.is_empty()).collect()
+}
+
+#[test]
+fn each_cpu_of_a_small_node_is_a_group_numbered_within_the_node() {
+    let topology = sparse("4-7");
+    assert_eq!([0, 1, 4, 5, 6, 7].map(|cpu| topology.cpu_group(cpu).index()), [0, 1, 0, 0, 1, 1]);
+    assert!(topology.cpu_group(9999).index() < 64);
+    assert_eq!(groups(32, 8).len(), 64);
+}
+
+#[test]
+fn in_a_large_node_siblings_share_and_then_neighbours_within_a_cache() {
+    assert_eq!(groups(64, 8)[9], [9, 73]);
+    let odd_caches = groups(96, 7);
+    assert_eq!(odd_caches[2..5], [&[4, 5, 100, 101][..], &[6, 102], &[7, 8, 103, 104]]);
+    for (cores, per_cache) in [(33, 33), (96, 7), (128, 3), (192, 12)] {
+        let groups = groups(cores, per_cache);
+        let cache = |cpu: &usize| cpu % cores / per_cache;
+        assert!(groups.iter().all(|cpus| cpus.iter().all(|cpu| cache(cpu) == cache(&cpus[0]))));
+        assert!(groups.len() > 32 && groups.concat().len() == 2 * cores, "{groups:?}");
+    }
+}
+
+#[test]
+fn a_large_node_with_too_many_caches_or_none_is_still_divided_evenly() {
+    assert!(groups(128, 1).iter().all(|cpus| cpus.len() == 4));
+    let topology = machine(&[(0, "0-255", "10")], "0");
+    assert!((0..256).all(|cpu| topology.cpu_group(cpu).index() == cpu / 4));
+}
+
+#[test]
+fn a_made_up_machine_has_nodes_with_cpus_but_confines_no_thread() {
+    let topology = machine(&[(0, "0-3", "10 40"), (255, "", "40 10")], "0,255");
+    assert_eq!(topology.cpu_nodes(), nodes([0]));
+    let error = topology.confine_thread(NodeId::new(0)).unwrap_err();
+    assert!(error.to_string().ends_with("describes another machine"));
 }

@@ -5,10 +5,10 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use core::time::Duration;
 
-use allocator_api2::alloc::Allocator;
 use allocator_api2::vec::Vec;
 
 use super::event::{Event, Level};
+use super::events::Events;
 use crate::sys::{self, Lock, Pages};
 
 /// An event, with its place in the channel.
@@ -97,28 +97,28 @@ pub(crate) fn emit(event: Event) {
 ///     println!("{}", record.event);
 /// }
 /// ```
-pub fn events() -> Vec<Record, impl Allocator + Clone> {
+pub fn events() -> Events {
     events_since(0)
 }
 
 /// Those of [`events`] whose sequence number is at least `sequence`.
-pub fn events_since(sequence: u64) -> Vec<Record, impl Allocator + Clone> {
+pub fn events_since(sequence: u64) -> Events {
     let mut records = Vec::<Record, _>::new_in(Pages);
     // Only the pages that get records cost memory.
     if records.try_reserve_exact(KEPT + RECENT).is_err() {
-        return records;
+        return Events(records);
     }
     let channel = CHANNEL.lock();
     let all = channel.kept.records().chain(channel.recent.records());
     records.extend(all.filter(|record| record.sequence >= sequence));
     drop(channel);
     records.sort_unstable_by_key(|record| record.sequence);
-    records
+    Events(records)
 }
 
 /// # Safety
 /// As [`sys::ForkPhase::apply`].
 pub(crate) unsafe fn on_fork(phase: sys::ForkPhase) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller pairs the phases, and each of them is for this lock.
     unsafe { phase.apply(&CHANNEL) }
 }

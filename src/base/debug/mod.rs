@@ -4,6 +4,7 @@
 
 mod channel;
 mod event;
+mod events;
 mod name;
 #[cfg(feature = "tracing")]
 pub(crate) mod news;
@@ -11,5 +12,6 @@ pub(crate) mod news;
 pub use channel::{Record, events, events_since, set_level};
 pub(crate) use channel::{emit, on_fork, prints};
 pub use event::{Event, Level};
+pub use events::{Events, IntoRecords};
 pub use name::Name;
 pub(crate) use name::OneLine;

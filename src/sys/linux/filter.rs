@@ -12,7 +12,7 @@ use core::ffi::{c_int, c_long};
 use core::ptr;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{Errno, checked, read_fields, with_signals_blocked};
+use super::{ALL_SIGNALS, Errno, checked, read_fields, with_signals_blocked};
 use crate::sys::thread_slot;
 
 /// Copying a large process is slow, so a program that keeps starting filtered threads gets no more.
@@ -143,7 +143,7 @@ impl Restricted {
         let flags = libc::CLONE_UNTRACED as usize;
         let (first, second) = if cfg!(target_arch = "s390x") { (0, flags) } else { (flags, 0) };
         // With signals blocked, no handler of the program's runs in the child or ends our wait.
-        with_signals_blocked(|| {
+        with_signals_blocked(ALL_SIGNALS, || {
             // SAFETY: the child has its own copy of memory, and only makes system calls.
             let clone = || unsafe { libc::syscall(libc::SYS_clone, first, second, 0usize, 0usize) };
             let child = checked(clone).ok()?;

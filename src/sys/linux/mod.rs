@@ -3,8 +3,10 @@
 mod affinity;
 #[cfg(any(feature = "preload", feature = "override-malloc"))]
 pub(crate) mod c;
+mod checker;
 mod filter;
 mod host;
+mod inaccessible;
 mod introspect;
 mod memory;
 mod numa;
@@ -18,7 +20,9 @@ mod spawn;
 mod thread;
 
 pub(crate) use affinity::*;
+pub(crate) use checker::*;
 pub(crate) use host::*;
+pub(crate) use inaccessible::*;
 pub(crate) use introspect::*;
 pub(crate) use memory::*;
 pub(crate) use numa::*;

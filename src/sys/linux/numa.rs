@@ -153,3 +153,30 @@ fn call_move_pages(
     })?;
     Ok(status)
 }
+
+#[cfg(all(test, not(nodalloc_loom)))]
+mod tests {
+    use super::*;
+    use crate::sys;
+
+    #[test]
+    #[ignore = "needs scripts/test-numa"]
+    fn guest_pages_move_to_their_targets_and_absent_ones_say_so() {
+        let (page, count) = (sys::page_size(), 1024);
+        for is_huge in [false, true] {
+            let mapping = sys::map(0, 2 * count * page).unwrap().as_ptr();
+            let start = mapping.map_addr(|start| start.next_multiple_of(2 << 20));
+            sys::advise_huge(start.addr(), count * page, is_huge);
+            sys::advise_huge(start.addr() + count * page, page, false);
+            // SAFETY: the range is inside our mapping.
+            unsafe { start.write_bytes(1, count * page) };
+            for first in [0, 1] {
+                let target = |at: usize| NodeId::new((first + at as u16 / 512) % 2);
+                let mut found = Vec::new();
+                move_pages(start.addr(), count + 1, target, |it| found.push(it)).unwrap();
+                assert!(matches!(found.pop(), Some(Err(Errno(libc::ENOENT | libc::EFAULT)))));
+                assert_eq!(found, Vec::from_iter((0..count).map(target).map(Ok)));
+            }
+        }
+    }
+}

@@ -1,8 +1,9 @@
 //! The clock, stderr, and the life of the process.
 
+use core::mem;
 use core::time::Duration;
 
-use super::checked;
+use super::{Errno, checked, with_signals_blocked};
 
 fn read_clock(clock: libc::clockid_t) -> Duration {
     let mut time = libc::timespec::default();
@@ -21,9 +22,38 @@ pub(crate) fn coarse_now() -> Duration {
     read_clock(libc::CLOCK_MONOTONIC_COARSE)
 }
 
-pub(crate) fn write_stderr(bytes: &[u8]) {
-    // SAFETY: `bytes` is readable.
-    let _ = checked(|| unsafe { libc::write(2, bytes.as_ptr().cast(), bytes.len()) });
+/// Writes with plain system calls, because the C library's are points where a thread can be
+/// cancelled. A closed pipe or a limit on file sizes loses the text, and sends no signal.
+pub(crate) fn write_stderr(mut bytes: &[u8]) {
+    // SAFETY: these are plain C data, for which zero is valid. It is the empty set.
+    let (mut pending, mut raised) = unsafe { mem::zeroed() };
+    with_signals_blocked(&[libc::SIGPIPE, libc::SIGXFSZ], || {
+        // SAFETY: `pending` is writable.
+        unsafe { libc::sigpending(&mut pending) };
+        let signal = loop {
+            let (start, size) = (bytes.as_ptr(), bytes.len());
+            // SAFETY: the kernel only reads `bytes`.
+            match checked(|| unsafe { libc::syscall(libc::SYS_write, 2, start, size) }) {
+                Ok(written @ 1..) if (written as usize) < size => {
+                    bytes = &bytes[written as usize..]
+                }
+                Err(Errno(libc::EINTR)) => {}
+                Err(Errno(libc::EPIPE)) => break libc::SIGPIPE,
+                Err(Errno(libc::EFBIG)) => break libc::SIGXFSZ,
+                _ => return,
+            }
+        };
+        let (at_once, size) = (libc::timespec::default(), (libc::SIGRTMAX() as usize + 1) / 8);
+        // SAFETY: every pointer is to a local.
+        unsafe {
+            // One that was pending already is the program's own, and ours has merged with it.
+            if libc::sigismember(&pending, signal) == 0 {
+                libc::sigaddset(&mut raised, signal);
+                let take = libc::SYS_rt_sigtimedwait;
+                let _ = checked(|| libc::syscall(take, &raised, 0usize, &at_once, size));
+            }
+        }
+    });
 }
 
 /// Registers handlers that run around every `fork`.

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::*};
 use core::{mem, ptr};
 
 use super::filter::Restricted;
-use super::{checked, futex_wait, futex_wake, page_size, with_signals_blocked};
+use super::{ALL_SIGNALS, checked, futex_wait, futex_wake, page_size, with_signals_blocked};
 use crate::sys::thread_slot;
 
 static OWN_THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -85,7 +85,7 @@ fn create(launch: *mut Launch) -> Option<libc::pthread_t> {
     let mut thread = mem::MaybeUninit::uninit();
     let attributes = attributes.as_mut_ptr();
     // The new thread inherits the blocked signals, so there is no moment when one can reach it.
-    let error = with_signals_blocked(|| {
+    let error = with_signals_blocked(ALL_SIGNALS, || {
         // SAFETY: the attributes are initialised first, and `run` takes a `Launch`.
         checked(|| unsafe {
             libc::pthread_attr_init(attributes);
@@ -130,4 +130,68 @@ extern "C" fn run(launch: *mut c_void) -> *mut c_void {
     body();
     count_out();
     ptr::null_mut()
+}
+
+#[cfg(all(test, not(nodalloc_loom)))]
+mod tests {
+    use std::sync::{Mutex, mpsc};
+    use std::{fs, thread};
+
+    use super::*;
+    use crate::sys;
+
+    struct Seen {
+        name: String,
+        cpus: Vec<usize>,
+        policy: i32,
+        own_threads: usize,
+    }
+
+    fn allowed_cpus() -> Vec<usize> {
+        let mut cpus = Vec::new();
+        sys::all_allowed_cpus(|cpu| (cpus.push(cpu), true).1);
+        cpus
+    }
+
+    /// What one of our threads finds that a worker starts after `prepare`.
+    fn seen_after(prepare: fn()) -> Seen {
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        static ANSWER: Mutex<Option<mpsc::Sender<Seen>>> = Mutex::new(None);
+        extern "C" fn look() {
+            let name = fs::read_to_string("/proc/thread-self/comm").unwrap();
+            // SAFETY: the call touches no memory.
+            let policy = unsafe { libc::syscall(libc::SYS_sched_getscheduler, 0) } as i32;
+            let seen = Seen { name, cpus: allowed_cpus(), policy, own_threads: own_threads() };
+            ANSWER.lock().unwrap().take().unwrap().send(seen).unwrap();
+        }
+        let (_turn, (sender, receiver)) = (ONE_AT_A_TIME.lock(), mpsc::channel());
+        *ANSWER.lock().unwrap() = Some(sender);
+        let worker = move || (prepare(), assert!(spawn(c"ours", look) && !is_spawning()));
+        thread::spawn(worker).join().unwrap();
+        receiver.recv().unwrap()
+    }
+
+    #[test]
+    fn our_thread_is_named_counted_and_not_pinned_with_its_creator() {
+        let seen = seen_after(|| {
+            let here = sys::current_cpu();
+            sys::set_affinity(|cpu| cpu == here).unwrap();
+        });
+        assert_eq!((&*seen.name, seen.cpus), ("ours\n", allowed_cpus()));
+        assert!(seen.own_threads > 0);
+    }
+
+    #[test]
+    #[ignore = "needs scripts/test-numa"]
+    fn guest_our_thread_is_not_real_time() {
+        let seen = seen_after(|| {
+            // SAFETY: zeroes are valid parameters, which the call only reads.
+            unsafe {
+                let first = libc::sched_param { sched_priority: 1, ..mem::zeroed() };
+                let this = libc::pthread_self();
+                assert_eq!(libc::pthread_setschedparam(this, libc::SCHED_FIFO, &first), 0);
+            }
+        });
+        assert_eq!(seen.policy, libc::SCHED_OTHER);
+    }
 }

@@ -18,6 +18,14 @@ pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Durati
     let _ = checked(|| unsafe { libc::syscall(libc::SYS_futex, word, wait, expected, timeout) });
 }
 
+/// Sleeps for `time`. Unlike the C library's calls, it is no point where a thread can be cancelled.
+pub(crate) fn sleep(time: Duration) {
+    let start = super::now();
+    while let Some(left) = time.checked_sub(super::now() - start).filter(|left| !left.is_zero()) {
+        futex_wait(&AtomicU32::new(0), 0, Some(left));
+    }
+}
+
 /// Wakes up to `threads` of those that sleep on `word`.
 pub(crate) fn futex_wake(word: &AtomicU32, threads: i32) {
     let wake = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
@@ -31,14 +39,20 @@ pub(crate) fn heavy_fence() -> bool {
     fence() || prepare_heavy_fence() && fence()
 }
 
-/// Runs `work` with every signal blocked on this thread.
-pub(super) fn with_signals_blocked<R>(work: impl FnOnce() -> R) -> R {
-    // SAFETY: these are plain C data, for which zero is valid.
-    let (mut all, mut before) = unsafe { mem::zeroed() };
-    // SAFETY: both pointers are to locals.
+/// For [`with_signals_blocked`].
+pub(super) const ALL_SIGNALS: &[libc::c_int] = &[];
+
+/// Runs `work` with `signals` blocked on this thread, beside those that are already.
+pub(super) fn with_signals_blocked<R>(signals: &[libc::c_int], work: impl FnOnce() -> R) -> R {
+    // SAFETY: these are plain C data, for which zero is valid. It is the empty set.
+    let (mut set, mut before) = unsafe { mem::zeroed() };
+    // SAFETY: every pointer is to a local.
     unsafe {
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        if signals == ALL_SIGNALS {
+            libc::sigfillset(&mut set);
+        }
+        signals.iter().for_each(|&signal| _ = libc::sigaddset(&mut set, signal));
+        libc::pthread_sigmask(libc::SIG_BLOCK, &set, &mut before);
     }
     let result = work();
     // SAFETY: `before` is the mask that the call above wrote.

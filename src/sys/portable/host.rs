@@ -7,7 +7,7 @@ use std::io::Write;
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use super::{Errno, UNSUPPORTED};
+use super::{Errno, HAS_HOST, UNSUPPORTED};
 use crate::sys::CodeMapping;
 
 pub(crate) const LONGEST_TEXT: usize = 2048;
@@ -18,7 +18,7 @@ pub(crate) fn trusted_environment(mut visit: impl FnMut(&[u8])) {
     if unsafe { (libc::getuid(), libc::getgid()) != (libc::geteuid(), libc::getegid()) } {
         return;
     }
-    for (name, value) in std::env::vars_os() {
+    for (name, value) in HAS_HOST.then(std::env::vars_os).into_iter().flatten() {
         visit(&[name.as_encoded_bytes(), b"=", value.as_encoded_bytes()].concat());
     }
 }
@@ -53,6 +53,15 @@ pub(crate) fn physical_memory() -> usize {
     status[1].try_into().unwrap_or(usize::MAX)
 }
 
+#[cfg(not(any(unix, windows)))]
+pub(crate) fn physical_memory() -> usize {
+    usize::MAX
+}
+
+pub(crate) fn heap_checker() -> Option<&'static str> {
+    cfg!(miri).then_some("Miri checks only the system allocator")
+}
+
 pub(crate) fn read_fields(
     path: fmt::Arguments<'_>,
     separator: u8,
@@ -69,7 +78,7 @@ pub(crate) fn read_fields(
 
 pub(crate) fn now() -> Duration {
     static START: OnceLock<Instant> = OnceLock::new();
-    START.get_or_init(Instant::now).elapsed()
+    if HAS_HOST { START.get_or_init(Instant::now).elapsed() } else { Duration::ZERO }
 }
 
 pub(crate) use now as coarse_now;

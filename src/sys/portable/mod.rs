@@ -26,3 +26,6 @@ const UNSUPPORTED: Errno = Errno(libc::ENOSYS);
 /// On Windows this is `ERROR_NOT_SUPPORTED`.
 #[cfg(not(unix))]
 const UNSUPPORTED: Errno = Errno(50);
+
+/// Whether there is a clock, an environment and a way to sleep. Without, asking for them panics.
+const HAS_HOST: bool = !cfg!(all(target_family = "wasm", target_os = "unknown"));

@@ -75,3 +75,10 @@ pub(crate) fn set_affinity(_is_wanted: impl Fn(usize) -> bool) -> Result<(), Err
 pub(crate) fn forbids_affinity() -> bool {
     false
 }
+
+/// No policy needs to come before the pages here.
+pub(crate) use super::map as map_inaccessible;
+
+pub(crate) unsafe fn make_accessible(_start: usize, _size: usize) -> Result<(), Errno> {
+    Ok(())
+}

@@ -9,11 +9,23 @@ use arrayvec::ArrayVec;
 
 use crate::sys::thread_slot;
 
+/// The pauses grow, so that a short wait ends soon and an idle thread seldom wakes.
 pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
-    const WHILE_BLOCKED: Duration = Duration::from_micros(200);
-    const WHILE_IDLE: Duration = Duration::from_millis(20);
-    if word.load(Relaxed) == expected {
-        std::thread::sleep(timeout.map_or(WHILE_IDLE, |timeout| timeout.min(WHILE_BLOCKED)));
+    const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+    // The word may have changed and changed back, so the caller looks for itself now and then.
+    const LONGEST_WAIT: Duration = Duration::from_secs(1);
+    let mut left = timeout.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT);
+    let mut pause = Duration::from_micros(50);
+    while word.load(Relaxed) == expected && !left.is_zero() {
+        sleep(pause.min(left));
+        left = left.saturating_sub(pause);
+        pause = LONGEST_PAUSE.min(pause + pause / 4);
+    }
+}
+
+pub(crate) fn sleep(time: Duration) {
+    if super::HAS_HOST {
+        std::thread::sleep(time);
     }
 }
 

@@ -1,4 +1,5 @@
-//! Anonymous mappings, placed on nodes before their first page is touched.
+//! Anonymous mappings, placed on nodes before they get their first page. Under `mlockall` that is as
+//! soon as they are accessible, so each starts without access.
 //!
 //! An arena grows contiguously in one of two ways. A heap of the global allocator starts in an
 //! empty address window and reserves nothing, so it works under `ulimit -v`. There are few windows
@@ -80,38 +81,53 @@ impl Mapped {
     }
 
     /// Maps a region where the kernel likes, or at the start of a new window for a heap's arena.
-    fn map(&self, size: usize, align: usize) -> Result<usize, Errno> {
+    fn map(&self, size: usize, align: usize) -> Result<usize, Refusal> {
         let mut hint = self.unused_window.swap(0, Relaxed);
         if hint == 0 && self.for_heap && self.planned {
             hint = sys::next_window();
         }
-        let map = |size| sys::map(hint, size).map(|start| start.expose_provenance().get());
-        map_aligned(size, align, map).inspect_err(|_| self.unused_window.store(hint, Relaxed))
+        let keep_window = |_: &Refusal| self.unused_window.store(hint, Relaxed);
+        let mapped = map_aligned(size, align, |size| map_inaccessible(hint, size));
+        let address = mapped.map_err(unmappable).inspect_err(keep_window)?;
+        // SAFETY: the mapping is new.
+        unsafe { self.open(address, size) }.inspect_err(keep_window).map(|()| address)
     }
 
-    /// Applies the policies to a new mapping, or releases it.
+    /// Places a mapping and makes it accessible, or unmaps it.
     ///
     /// # Safety
-    /// The mapping is new, and is not used after a refusal.
-    unsafe fn place(&self, address: usize, size: usize, align: usize) -> Result<(), Refusal> {
+    /// The mapping is new, from `map_inaccessible`, and is not used after a refusal.
+    unsafe fn open(&self, address: usize, size: usize) -> Result<(), Refusal> {
+        // SAFETY: the range is the caller's new mapping, which it gives up on a refusal.
+        unsafe {
+            self.place(address, size)
+                .and_then(|()| sys::make_accessible(address, size).map_err(unmappable))
+                .inspect_err(|_| sys::unmap(address, size))
+        }
+    }
+
+    /// Applies the policies to a range that has no pages yet.
+    fn place(&self, address: usize, size: usize) -> Result<(), Refusal> {
         if let Err(Errno(number)) = sys::bind(address, size, &self.policy) {
             let MemoryPolicy::Preferred(node) = self.policy else {
-                // SAFETY: the caller's promise.
-                unsafe { self.release(address, size, align) };
                 let refusal = Refusal::new("the kernel will not bind memory to those nodes");
                 return Err(refusal.with_os_error(number));
             };
             static LOGGED: AtomicBool = AtomicBool::new(false);
             if !LOGGED.swap(true, Relaxed) {
-                let (problem, remedy) = ("the kernel refused mbind", "first touch places pages");
+                let problem = "the kernel or a system call filter forbids mbind";
+                let remedy = "first touch places pages";
                 debug::emit(Event::Fallback { node: Some(node), problem, remedy });
             }
         }
-        if self.huge != HugePages::Auto {
-            sys::advise_huge(address, size, self.huge == HugePages::Always);
-        }
+        // Under `Auto` a range has small pages until its arena asks for huge ones.
+        sys::advise_huge(address, size, self.huge == HugePages::Always);
         Ok(())
     }
+}
+
+fn map_inaccessible(hint: usize, size: usize) -> Result<usize, Errno> {
+    sys::map_inaccessible(hint, size).map(|start| start.expose_provenance().get())
 }
 
 /// Maps whole pages at any alignment, by cutting the ends off a larger mapping if it has to.
@@ -150,12 +166,12 @@ impl Source for Mapped {
     fn acquire(&self, size: usize, align: usize) -> Result<usize, Refusal> {
         let size = whole_pages(size)?;
         let align = align.checked_next_power_of_two().ok_or(TOO_LARGE)?;
-        let address = match sys::MAPS_PAGES {
-            true => self.map(size, align).map_err(unmappable)?,
-            false => System.acquire(size, align.max(sys::page_size()))?,
-        };
-        // SAFETY: the mapping is new.
-        unsafe { self.place(address, size, align) }.map(|()| address)
+        if sys::MAPS_PAGES {
+            return self.map(size, align);
+        }
+        // There is one node here, which meets the policy for every range or for none.
+        self.place(0, 0)?;
+        System.acquire(size, align.max(sys::page_size()))
     }
 
     unsafe fn release(&self, address: usize, size: usize, align: usize) {
@@ -197,7 +213,7 @@ impl Source for Mapped {
     }
 
     unsafe fn discard(&self, address: usize, size: usize) -> bool {
-        // SAFETY: the caller's promise; regions are private anonymous memory.
+        // SAFETY: the caller does not need the contents, and regions are private anonymous memory.
         unsafe { sys::discard(address, size) }
     }
 
@@ -227,18 +243,18 @@ impl Source for Mapped {
             return Err(taken);
         }
         if self.reserves(address, size) {
+            self.place(address, size)?;
             // SAFETY: the range is reserved, and the caller says that no region overlaps it.
-            unsafe { sys::commit(address, size) }.map_err(unmappable)?;
-        } else {
-            let start = sys::map(address, size).map_err(unmappable)?.expose_provenance().get();
-            if start != address {
-                // SAFETY: the mapping was made just now.
-                unsafe { sys::unmap(start, size) };
-                return Err(taken);
-            }
+            return unsafe { sys::commit(address, size) }.map_err(unmappable);
+        }
+        let start = map_inaccessible(address, size).map_err(unmappable)?;
+        if start != address {
+            // SAFETY: the mapping was made just now.
+            unsafe { sys::unmap(start, size) };
+            return Err(taken);
         }
         // SAFETY: the mapping is new.
-        unsafe { self.place(address, size, 1) }
+        unsafe { self.open(address, size) }
     }
 }
 
