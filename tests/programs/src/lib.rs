@@ -12,6 +12,7 @@ mod shapes;
 mod threads;
 
 use std::ffi::{CStr, c_char, c_int};
+use std::{panic, process};
 
 pub use case::{Case, Way};
 pub use cases::GROUPS;
@@ -35,6 +36,11 @@ pub unsafe fn run(arguments: *const *const c_char, trim: fn()) -> c_int {
     let name = name.and_then(|name| name.to_str().ok()).expect("name a case or a seed");
     heap::TRIM.get_or_init(|| trim);
     os::set_limit(libc::RLIMIT_CORE, 0);
+    // Unwinding into `main` would print a backtrace, which hangs on a heap that has run out.
+    panic::set_hook(Box::new(|panic| {
+        eprintln!("{panic}");
+        process::exit(101);
+    }));
     if let Ok(seed) = name.parse() {
         Shape::from_seed(seed).run();
     } else {

@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::{env, mem};
 
-use memmap2::MmapMut;
+use memmap2::{Advice, MmapMut};
 
 use crate::{KIB, PAGE};
 
@@ -64,6 +64,8 @@ pub fn set_in_cgroup(file: &str, value: &str) {
 /// Resident memory that is not the allocator's.
 pub fn fill_outside_heap(size: usize) -> MmapMut {
     let mut pages = MmapMut::map_anon(size).unwrap();
+    // Huge pages fill quickly, so no timer of the allocator's comes to the rescue in a slow guest.
+    pages.advise(Advice::HugePage).unwrap();
     pages.iter_mut().step_by(PAGE).for_each(|byte| *byte = 1);
     pages
 }

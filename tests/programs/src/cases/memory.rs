@@ -99,32 +99,32 @@ fn many_threads_with_one_buffer() {
 }
 
 fn exited_threads_leave_nothing() {
-    let (turn, all_alive) = (Mutex::new(()), Barrier::new(2500));
+    let (turn, all_alive) = (Mutex::new(Vec::new()), Barrier::new(2500));
     on_threads(2500, |_| {
-        let turn = turn.lock();
+        let mut blocks = turn.lock().unwrap();
         for size in [16, 32, 48, 64, 96] {
-            drop(Blocks::filled(1500 * size, size));
+            blocks.extend((0..1500).map(|_| Block::new(size)));
+            blocks.clear();
         }
-        drop(turn);
+        drop(blocks);
         all_alive.wait();
     });
     trim();
     print_size();
 }
 
-/// Each thread replaces what one of the wave before it left, so about 6 MiB is live throughout.
+/// Each thread replaces entries of a shared table, in which about 6 MiB is live throughout.
 fn waves_of_threads() {
-    let sessions: Vec<_> = (0..64).map(|_| Mutex::new(None)).collect();
-    let all_alive = Barrier::new(sessions.len());
+    let table: Vec<_> = (0..1100).map(|_| Mutex::new(None)).collect();
+    let all_alive = Barrier::new(64);
     for wave in 0..100 {
-        on_threads(sessions.len(), |index| {
-            let mut random = Rng::with_seed((wave * sessions.len() + index) as u64);
-            let mut block = |_| {
-                let power = 16 << random.usize(..9);
-                Block::filled(power + random.usize(..power))
-            };
-            let _scratch = Blocks::from_fn(100, &mut block);
-            *sessions[index].lock().unwrap() = Some(Blocks::from_fn(72, &mut block));
+        on_threads(64, |index| {
+            let mut random = Rng::with_seed(wave * 64 + index as u64);
+            for _ in 0..150 {
+                let power = 16 << random.usize(..12);
+                let block = Block::filled(power + random.usize(..power));
+                *table[random.usize(..table.len())].lock().unwrap() = Some(block);
+            }
             all_alive.wait();
         });
     }

@@ -72,11 +72,12 @@ fn core_dumps_shrink() {
 /// The kernel refuses to release a range in which any page is locked.
 fn locked_page_keeps_only_itself() {
     let buffers = Blocks::filled(192 * MIB, 1536 * KIB);
-    for buffer in buffers.iter().step_by(10) {
+    for buffer in buffers.iter().step_by(2) {
         // SAFETY: locking changes no contents.
         os::check(unsafe { libc::mlock((buffer.address() + 16 * PAGE) as _, 1) });
     }
-    drop(buffers);
+    // The survivors keep the regions around the locked pages from being unmapped whole.
+    buffers.keep_one_in(16);
     trim();
     print_size();
 }

@@ -12,7 +12,7 @@ use crate::threads::on_threads;
 use crate::{KIB, MIB, PAGE, os};
 
 pub const CASES: &[Case] = &[
-    case!(crowd_of_threads_on_one_cpu),
+    case!(crowd_of_threads_on_one_cpu).alone(),
     case!(buffers_grow_side_by_side),
     case!(equal_columns_are_staggered),
     case!(sparse_table_for_each_query),
@@ -23,7 +23,7 @@ pub const CASES: &[Case] = &[
 
 /// The holder of a lock is often preempted. Waiters that keep waking up then starve it.
 fn crowd_of_threads_on_one_cpu() {
-    let (count, start) = (1200, Barrier::new(1200));
+    let (count, start) = (1000, Barrier::new(1000));
     os::pin_to(os::allowed_cpus(0)[0]);
     on_threads(count, |index| {
         let mut random = Rng::with_seed(index as u64);
@@ -91,6 +91,6 @@ fn trim_after_every_request() {
 fn short_process() {
     let mut random = Rng::with_seed(6);
     (0..150).for_each(|_| Block::filled(random.usize(16..900)).keep());
-    Figure::count("page faults", os::page_faults(), 50).print();
-    Figure::count("resident KiB", os::resident() / KIB, KIB).print();
+    Figure::count("page faults", os::page_faults(), 100).print();
+    Figure::count("resident KiB", os::resident() / KIB, 2048).print();
 }

@@ -33,7 +33,7 @@ impl Shape {
 impl Phase {
     fn choose(random: &mut Rng, threads: usize) -> Self {
         let kinds = pick(random, &[1, 1, 2, 3]);
-        let written = pick(random, &[8, 24, 48, 72, 128]) * MIB;
+        let written = pick(random, &[16, 48, 72, 96, 160]) * MIB;
         Self {
             kinds: (0..kinds).map(|_| Kind::choose(random, written, kinds * threads)).collect(),
             is_interleaved: random.bool(),

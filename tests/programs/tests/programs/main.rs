@@ -18,7 +18,7 @@ use libtest_mimic::{Arguments, Trial};
 use programs::{Case, Figure, GROUPS, Shape, Way, is_in_guest};
 
 /// Most programs sleep for most of their time.
-const PARALLEL_ON_HOST: usize = 16;
+const PARALLEL_ON_HOST: usize = 20;
 /// The guest's memory allows no more.
 const PARALLEL_IN_GUEST: usize = 6;
 const DEFAULT_SEEDS: Range<u64> = 0..36;
