@@ -207,3 +207,17 @@ fn a_limit_on_file_sizes_gets_one_line_and_leaves_no_draft() {
     assert_one_line(stderr, "too large");
     assert_eq!(directory.files(), 0);
 }
+
+#[test]
+fn a_report_takes_little_memory() {
+    let directory = Directory::new();
+    directory.run("heap.txt", &[], || {
+        let _held = large_blocks(8 * MIB);
+        let peak = || crate::support::field("/proc/self/status", "VmHWM:") << 10;
+        let (before, metadata) = (peak(), nodalloc::stats().total.memory.metadata);
+        std::hint::black_box(Vec::<u8>::new()).try_reserve(usize::MAX / 4).unwrap_err();
+        assert!(directory.read("heap.txt").contains("large_blocks"));
+        assert!(peak() - before < 24 * MIB, "{before} became {}", peak());
+        assert!(nodalloc::stats().total.memory.metadata < metadata + 8 * MIB);
+    });
+}

@@ -33,13 +33,17 @@ fn a_leak_is_named_and_a_full_cache_beside_it_is_not() {
             scope("lookup").run(|| remember(&mut cache));
             thread::sleep((Duration::from_millis(10) * round).saturating_sub(start.elapsed()));
         }
-        let findings = Snapshot::take().advice().findings;
+        let mut snapshot = Snapshot::take();
+        let findings = snapshot.advice().findings;
         let [finding] = &*findings else { panic!("{findings:?}") };
         assert_eq!(finding.problem, Problem::SteadyGrowth);
         let line = if cfg!(feature = "lines") { "growth.rs:15" } else { "+0x" };
-        for part in ["growth::leak at ", line, "in scope login", "MiB a second"] {
+        for part in ["growth::leak at ", line, "scope login has", "MiB a second"] {
             assert!(finding.evidence.contains(part), "{finding:?}");
         }
+        snapshot.scopes.clear();
+        let findings = snapshot.advice().findings;
+        assert!(findings.len() == 1 && findings[0].evidence.contains(line), "{findings:?}");
     });
 }
 
@@ -60,5 +64,18 @@ fn a_report_says_where_the_pages_of_a_holder_are() {
             assert!(nodes.iter().flat_map(|it| it.node).all(|it| residence.nodes().contains(it)));
         }
         assert!(snapshot.to_string().contains("% not resident, "), "{snapshot}");
+    });
+}
+
+#[test]
+fn an_async_fn_has_its_own_name() {
+    async fn load_session() -> Vec<u8> {
+        black_box(Vec::with_capacity(64 * MIB))
+    }
+    isolated(&[("NODALLOC_PROFILE", "1")], || {
+        let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+        let _session = std::pin::pin!(load_session()).poll(&mut context);
+        let report = Snapshot::take().to_string();
+        assert!(report.contains("load_session\n") && !report.contains('{'), "{report}");
     });
 }

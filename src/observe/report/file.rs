@@ -190,13 +190,14 @@ extern "C" fn at_exit() {
 pub(crate) fn request_failed() {
     write_if(|progress| {
         // Rendering aborts if the system refuses it memory, and the program might have recovered.
+        // The system is asked directly, so that the question leaves no trace in the heap.
         const ROOM: usize = 32 << 20;
         let (now, size) = (sys::now(), PROCESS.used());
         let is_stale = |(then, old): (Duration, usize)| {
             now >= then + FAILURE_PAUSE || size > old + (old / 8).max(1 << 20)
         };
-        let due = progress.last_failure.is_none_or(is_stale)
-            && core::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(ROOM).is_ok();
+        let due =
+            progress.last_failure.is_none_or(is_stale) && memmap2::MmapMut::map_anon(ROOM).is_ok();
         progress.last_failure = if due { Some((now, size)) } else { progress.last_failure };
         due
     });

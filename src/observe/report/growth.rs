@@ -142,25 +142,26 @@ fn gains<'a>(
     parts.filter_map(|part| Some((part, gain(part)? as i128))).filter(|it| it.1 > 0).collect()
 }
 
-/// `code` has the stacks that may be to blame, with their gains.
-fn finding(growth: Growth, scope: Option<&str>, code: &[(&Part, i128)]) -> Finding {
-    let (place, via) = holders::heaviest_line(code.iter().copied());
-    let line = code.iter().find(|(part, _)| part.place == place);
-    let line = line.map(|(part, _)| holder_name(&part.name, place.as_deref(), via.as_deref()));
-    let who = match (line, scope) {
-        (Some(line), Some(scope)) => format!("{line}, in scope {scope},"),
-        (Some(line), None) => format!("{line},"),
-        (None, scope) => format!("scope {}", scope.unwrap_or_default()),
-    };
+/// The place that has gained the most, and how a finding names it.
+fn culprit(gains: &[(&Part, i128)]) -> Option<(Option<String>, String)> {
+    let (place, via) = holders::heaviest_line(gains.iter().copied());
+    let (part, _) = gains.iter().find(|(part, _)| part.place == place)?;
+    let name = holder_name(&part.name, place.as_deref(), via.as_deref());
+    Some((place, name))
+}
+
+/// `rest` ends the sentence.
+fn finding(who: &str, growth: Growth, rest: Option<String>) -> (u64, Finding) {
     let per = |seconds: f64| Bytes((growth.bytes / growth.seconds * seconds) as usize);
     let evidence = format!(
-        "{who} has gained {} in the last {}: {} a second, or {} an hour.",
+        "{who} has gained about {} in the last {} ({} a second, or {} an hour){}.",
         per(growth.seconds),
         duration(Duration::from_secs_f64(growth.seconds)),
         per(1.0),
-        per(3600.0)
+        per(3600.0),
+        rest.unwrap_or_default()
     );
-    Finding { problem: Problem::SteadyGrowth, evidence, remedy: REMEDY }
+    (per(1.0).0 as u64, Finding { problem: Problem::SteadyGrowth, evidence, remedy: REMEDY })
 }
 
 pub(super) fn find(snapshot: &Snapshot) -> Vec<Finding> {
@@ -172,25 +173,23 @@ pub(super) fn find(snapshot: &Snapshot) -> Vec<Finding> {
         heap_has_grown(&snapshot.history, growth).then_some(growth)
     };
     let (mut found, mut named) = (Vec::new(), Vec::new());
-    for line in Groups::of(&code, |part| &part.place) {
+    // Scopes are sampled more finely than lines, so they show a leak sooner and give a better rate.
+    for parts in Groups::of(&scopes, |part| part.scope) {
+        let Some(growth) = growth_of(&parts, SCOPE_INTERVAL) else { continue };
+        let inside = code.iter().filter(|part| part.scope == parts[0].scope);
+        let (place, line) = culprit(&gains(inside, growth)).unzip();
+        named.extend(place);
+        let line = line.map(|line| format!(", above all in {line}"));
+        found.push(finding(&format!("scope {}", parts[0].name), growth, line));
+    }
+    for line in Groups::of(code.iter().filter(|it| !named.contains(&it.place)), |it| &it.place) {
         let Some(growth) = growth_of(&line, interval) else { continue };
         let gains = gains(line.into_iter(), growth);
         let scope = holders::heaviest(gains.iter().map(|&(part, gain)| (part.scope, gain)));
-        named.push(scope.flatten());
-        found.push((growth, finding(growth, scope.flatten(), &gains)));
+        let scope = scope.flatten().map(|scope| format!(", above all in scope {scope}"));
+        found.extend(culprit(&gains).map(|(_, line)| finding(&line, growth, scope)));
     }
-    // Scopes are sampled more finely, so they show a slow leak before any of its lines does.
-    for parts in Groups::of(&scopes, |part| part.scope) {
-        let scope = parts[0].scope;
-        if let Some(growth) = growth_of(&parts, SCOPE_INTERVAL).filter(|_| !named.contains(&scope))
-        {
-            let gains = gains(code.iter().filter(|part| part.scope == scope), growth);
-            found.push((growth, finding(growth, scope, &gains)));
-        }
-    }
-    let by_rate =
-        found.into_iter().map(|(growth, it)| ((growth.bytes / growth.seconds) as u64, it));
-    top(by_rate.collect(), MOST_FINDINGS).into_iter().map(|(_, finding)| finding).collect()
+    top(found, MOST_FINDINGS).into_iter().map(|(_, finding)| finding).collect()
 }
 
 #[cfg(test)]

@@ -171,10 +171,43 @@ impl Profile {
         // A closure goes by its function's name. One that has none says nothing, unless its line
         // is the one that allocates.
         own.dedup_by(|&mut outer, &mut inner| {
-            let (outer, inner) = (frame(outer).name(), frame(inner).name());
-            outer == inner || outer.starts_with("{closure")
+            let is_closure =
+                frame(outer).function.as_ref().is_some_and(|it| it.starts_with("{closure"));
+            is_closure || frame(outer).name() == frame(inner).name()
         });
         own.reverse();
         own
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each frame is `function` or `function file`, outermost first.
+    fn own(stack: &[&str]) -> Vec<String> {
+        let frame = |text: &&str| {
+            let mut words = text.split(' ').map(str::to_owned);
+            Frame { function: words.next(), file: words.next(), line: Some(7), ..Frame::default() }
+        };
+        let profile = Profile { frames: stack.iter().map(frame).collect(), ..Profile::default() };
+        let site = Site { stack: (0..stack.len()).rev().collect(), ..Site::default() };
+        profile.own_frames(&site).into_iter().map(|at| profile.frames[at].name()).collect()
+    }
+
+    #[test]
+    fn libraries_give_way_to_the_program() {
+        const POLL: &str = "poll /home/.cargo/registry/src/index/futures-util-0.3.1/src/lib.rs";
+        const PARSE: &str = "parse /home/.cargo/registry/src/index/toml-1.0.0/src/lib.rs";
+        let served = ["tokio::run", POLL, "app::login::{{closure}}", PARSE, "alloc::vec::grow"];
+        assert_eq!(own(&served), ["app::login"]);
+        assert_eq!(own(&["tokio::run", PARSE, "bytes::grow"]), ["parse"]);
+        assert_eq!(own(&["tokio::run", "hyper_util::read", "alloc::grow"]), ["hyper_util::read"]);
+        // A name does not make the program's own source a runtime.
+        assert_eq!(
+            own(&["http_shop::a src/a.rs", "hypercube::b"]),
+            ["http_shop::a", "hypercube::b"]
+        );
+        assert_eq!(own(&[POLL, "{async_fn#0} src/a.rs"]), ["async fn at src/a.rs:7"]);
     }
 }

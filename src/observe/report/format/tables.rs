@@ -75,7 +75,7 @@ pub(in crate::observe::report) fn holder_name(
     place: Option<&str>,
     via: Option<&str>,
 ) -> String {
-    let place = place.filter(|&place| place != name).map(|place| format!(" at {place}"));
+    let place = place.filter(|&place| !name.ends_with(place)).map(|place| format!(" at {place}"));
     let via = via.map(|via| format!(", via {via}"));
     [Some(name.to_owned()), place, via].into_iter().flatten().collect()
 }
@@ -145,7 +145,8 @@ fn pages(snapshot: &Snapshot) -> Table {
             let place = it.node.map_or("not resident".to_owned(), |node| format!("node {node}"));
             format!("{:.0}% {place}", 100.0 * it.bytes as f64 / whole)
         };
-        let shares: Vec<_> = holder.nodes.iter().map(share).collect();
+        let shares: Vec<_> =
+            holder.nodes.iter().filter(|it| it.bytes as f64 >= whole / 200.0).map(share).collect();
         let name = holder_name(&holder.name, holder.place.as_deref(), holder.via.as_deref());
         row(&[holder.bytes], [shares.join(", "), format!("{kind}{name}")])
     };

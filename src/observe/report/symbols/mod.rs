@@ -5,6 +5,8 @@
 #[cfg(feature = "lines")]
 mod lines;
 mod plumbing;
+#[cfg(feature = "lines")]
+mod source;
 
 use core::fmt;
 use std::fs::File;
@@ -61,13 +63,18 @@ impl Frame {
     /// the name of the function that they are written in.
     pub fn name(&self) -> String {
         let Some(mut name) = self.function.as_deref() else { return self.place() };
-        let is_body = |last: &str| {
-            ["{{closure}}", "{closure", "{async_"].iter().any(|start| last.starts_with(start))
-        };
+        if self.is_nameless_body() {
+            let kind = if name.starts_with("{async_fn") { "async fn" } else { "closure" };
+            return format!("{kind} at {}", self.place());
+        }
         while let Some((outer, _)) = name.rsplit_once("::").filter(|(_, last)| is_body(last)) {
             name = outer;
         }
         name.to_owned()
+    }
+
+    pub(super) fn is_nameless_body(&self) -> bool {
+        self.function.as_deref().is_some_and(is_body)
     }
 
     /// This frame, with its file relative to `directory` if it is inside, and that is not the root.
@@ -89,9 +96,16 @@ impl Frame {
     }
 }
 
+/// Whether this is the compiler's name for a closure, or for an `async` function or block.
+fn is_body(name: &str) -> bool {
+    ["{{closure}}", "{closure", "{async_"].iter().any(|start| name.starts_with(start))
+}
+
 impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.function.iter().try_for_each(|function| write!(f, "{function} at "))?;
+        if self.function.is_some() && !self.is_nameless_body() {
+            write!(f, "{} at ", self.name())?;
+        }
         f.write_str(&self.place())
     }
 }
@@ -145,9 +159,10 @@ pub(super) fn resolve(addresses: impl Iterator<Item = usize>) -> Symbols {
 /// Fills in what the file says of `calls`, which are in order and hold one frame each, with its
 /// offset in the file. Returns the build id.
 fn describe(mapping: &CodeMapping, calls: &mut [Vec<Frame>]) -> Option<String> {
+    let file = File::open(&mapping.contents).ok()?;
     // SAFETY: the process is already running this file from a mapping, so it relies on the file
     // not changing.
-    let contents = unsafe { memmap2::Mmap::map(&File::open(&mapping.contents).ok()?) }.ok()?;
+    let contents = unsafe { memmap2::Mmap::map(&file) }.ok()?;
     let elf = Elf::minimal_parse(&contents).ok()?;
     if let Some(call) = calls.first() {
         let first = call[0].offset as u64;
@@ -158,7 +173,10 @@ fn describe(mapping: &CodeMapping, calls: &mut [Vec<Frame>]) -> Option<String> {
         calls.iter_mut().for_each(|frames| frames[0].offset = frames[0].offset.wrapping_add(bias));
         name_functions(&elf, calls);
         #[cfg(feature = "lines")]
-        lines::add(&elf, calls);
+        {
+            lines::add(&elf, calls, || release(&contents));
+            source::name_bodies(calls, &file.metadata().ok()?);
+        }
     }
 
     let notes = elf.section_header_by_name(".note.gnu.build-id").ok()??;
@@ -166,6 +184,15 @@ fn describe(mapping: &CodeMapping, calls: &mut [Vec<Frame>]) -> Option<String> {
         Note::GnuBuildId(id) => Some(id.0.iter().map(|byte| format!("{byte:02x}")).collect()),
         _ => None,
     }
+}
+
+/// Takes the pages that have been read out of the process's resident size.
+#[cfg(feature = "lines")]
+#[cfg_attr(not(unix), allow(unused_variables))]
+fn release(contents: &memmap2::Mmap) {
+    // SAFETY: the mapping is of a file and is never written, so the same bytes come back.
+    #[cfg(unix)]
+    drop(unsafe { contents.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) });
 }
 
 fn name_functions(elf: &Elf, calls: &mut [Vec<Frame>]) {
