@@ -213,7 +213,11 @@ fn a_report_takes_little_memory() {
     let directory = Directory::new();
     directory.run("heap.txt", &[], || {
         let _held = large_blocks(8 * MIB);
-        let peak = || crate::support::field("/proc/self/status", "VmHWM:") << 10;
+        let peak = || {
+            let status = fs::read_to_string("/proc/self/status").unwrap();
+            let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next();
+            kibibytes.unwrap().parse::<usize>().unwrap() << 10
+        };
         let (before, metadata) = (peak(), nodalloc::stats().total.memory.metadata);
         std::hint::black_box(Vec::<u8>::new()).try_reserve(usize::MAX / 4).unwrap_err();
         assert!(directory.read("heap.txt").contains("large_blocks"));

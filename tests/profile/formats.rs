@@ -162,3 +162,41 @@ fn diagnostics_work_when_the_heap_is_full() {
         });
     });
 }
+
+#[test]
+fn every_format_shows_arenas() {
+    isolated(&[("NODALLOC_PROFILE", "1")], || {
+        let arena = || nodalloc::Bfc::builder().name("<rows>").limit(64 * MIB).build().unwrap();
+        let arenas = [arena(), arena()];
+        let _held = arenas.each_ref().map(|arena| {
+            nodalloc::allocator_api2::vec::Vec::<u8, _>::with_capacity_in(3 * MIB, arena)
+        });
+        let written = |format| {
+            let mut file = Vec::new();
+            report::write(&mut file, format).unwrap();
+            file
+        };
+        let text = |format| String::from_utf8(written(format)).unwrap();
+        let is_row =
+            |line: &&str| line.trim().starts_with("3 MiB") && line.contains("<rows> (arena");
+        assert_eq!(text(Format::Text).lines().filter(is_row).count(), 2);
+        let metrics = nodalloc::stats().open_metrics().to_string();
+        let series = "nodalloc_arena_in_use_bytes{arena=\"<rows>\",";
+        let values = metrics.lines().filter_map(|it| it.strip_prefix(series)?.rsplit(' ').next());
+        assert_eq!(values.collect::<Vec<_>>(), ["6291456"], "{metrics}");
+        #[cfg(feature = "html")]
+        assert!(text(Format::Html).contains("&lt;rows&gt; (arena"));
+        #[cfg(feature = "json")]
+        {
+            let saved = report::Saved::read(&*written(Format::Json)).unwrap();
+            let arena = &saved.heap.arenas[1];
+            assert_eq!((&*arena.name, arena.memory.in_use), ("<rows>", 3 * MIB));
+        }
+        #[cfg(feature = "pprof")]
+        {
+            let mut plain = flate2::write::GzDecoder::new(Vec::new());
+            std::io::Write::write_all(&mut plain, &written(Format::Pprof)).unwrap();
+            assert!(String::from_utf8_lossy(&plain.finish().unwrap()).contains("): 3 MiB in use"));
+        }
+    });
+}
