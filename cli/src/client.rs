@@ -133,8 +133,8 @@ impl Heap {
         self.ask("status")
     }
 
-    pub fn holders(&self) -> Result<Holders> {
-        self.ask("holders")
+    pub fn code(&self) -> Result<Holders> {
+        self.ask("code")
     }
 
     pub fn sampling_hint(&self) -> String {

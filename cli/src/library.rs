@@ -10,7 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Mode, StatVfsMountFlags};
 use rustix::process::geteuid;
 
@@ -51,33 +51,40 @@ fn check_owner(path: &Path, may_be_sticky: bool) -> Result<()> {
     Ok(())
 }
 
-/// The real path of a folder, if it is safe and the loader can use it.
-fn checked(folder: &Path) -> Result<PathBuf> {
+/// The real path of a folder, if the loader can use it.
+fn loadable(folder: &Path) -> Result<PathBuf> {
     let folder = folder.canonicalize()?;
     let is_special = |byte: &u8| b" :$".contains(byte);
     let has_special = folder.as_os_str().as_bytes().iter().any(is_special);
     ensure!(!has_special, "LD_PRELOAD cannot hold a path with a space, a colon or a dollar sign");
-    folder.ancestors().try_for_each(|above| check_owner(above, true))?;
     let flags = rustix::fs::statvfs(&folder)?.f_flag;
     ensure!(!flags.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec");
     Ok(folder)
 }
 
-/// Makes a folder and those above it, each only inside one that has passed the checks.
-fn make_folder(folder: &Path) -> Result<PathBuf> {
+fn loadable_and_safe(folder: &Path) -> Result<PathBuf> {
+    let folder = loadable(folder)?;
+    folder.ancestors().try_for_each(|above| check_owner(above, true))?;
+    Ok(folder)
+}
+
+type Check = fn(&Path) -> Result<PathBuf>;
+
+/// Makes a folder and those above it, each only inside one that has passed the check.
+fn make_folder(folder: &Path, check: Check) -> Result<PathBuf> {
     let (Some(parent), Some(name), false) = (folder.parent(), folder.file_name(), folder.exists())
     else {
-        return checked(folder);
+        return check(folder);
     };
-    let folder = make_folder(parent)?.join(name);
+    let folder = make_folder(parent, check)?.join(name);
     match DirBuilder::new().mode(MODE).create(&folder) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error.into()),
-        _ => checked(&folder),
+        _ => check(&folder),
     }
 }
 
-fn unpack_in(cache: &Path) -> Result<PathBuf> {
-    let folder = make_folder(&cache.join(VERSION))?;
+fn unpack_in(cache: &Path, check: Check) -> Result<PathBuf> {
+    let folder = make_folder(&cache.join(VERSION), check)?;
     check_owner(&folder, false)?;
     for (name, contents) in FILES {
         let path = folder.join(name);
@@ -92,14 +99,29 @@ fn unpack_in(cache: &Path) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Unpacks the files unless they are there already, and returns their folder.
-pub fn unpack() -> Result<PathBuf> {
-    let mut problems = Vec::new();
-    for cache in candidates() {
-        match unpack_in(&cache) {
-            Ok(folder) => return Ok(folder),
-            Err(problem) => problems.push(format!("{}: {problem}", cache.display())),
+/// Where the library goes.
+#[derive(clap::Args)]
+pub struct Location {
+    /// Unpack the library under this folder, whoever can write to it [default: a safe cache folder]
+    #[arg(long, value_name = "FOLDER")]
+    unpack_in: Option<PathBuf>,
+}
+
+impl Location {
+    /// Unpacks the files unless they are there already, and returns their folder.
+    pub fn unpack(&self) -> Result<PathBuf> {
+        if let Some(chosen) = &self.unpack_in {
+            return unpack_in(&std::path::absolute(chosen)?, loadable)
+                .with_context(|| format!("cannot unpack {NAME} in {}", chosen.display()));
         }
+        let mut problems = Vec::new();
+        for cache in candidates() {
+            match unpack_in(&cache, loadable_and_safe) {
+                Ok(folder) => return Ok(folder),
+                Err(problem) => problems.push(format!("{}: {problem}", cache.display())),
+            }
+        }
+        let problems = problems.join("; ");
+        bail!("no safe folder for {NAME}; name one that you trust with --unpack-in ({problems})")
     }
-    bail!("no safe folder for {NAME}; name one in XDG_CACHE_HOME ({})", problems.join("; "))
 }

@@ -66,7 +66,7 @@ enum Command {
         force: bool,
     },
     /// Print the folder that holds libnodalloc.so and nodalloc.h
-    Path,
+    Path(library::Location),
 }
 
 #[derive(Subcommand)]
@@ -132,7 +132,7 @@ fn execute(command: Command) -> Result<()> {
             change(&target, &format!("force-limit {size}"))
         }
         Command::Limit { target, size, .. } => change(&target, &format!("limit {size}")),
-        Command::Path => say(library::unpack()?.display()),
+        Command::Path(location) => say(location.unpack()?.display()),
     }
 }
 

@@ -21,6 +21,8 @@ pub struct Options {
     /// Leave out the socket and its threads, for programs that must have one thread, such as unshare
     #[arg(long, conflicts_with = "CONTROL")]
     no_control: bool,
+    #[command(flatten)]
+    location: library::Location,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -90,7 +92,7 @@ pub fn become_program(options: Options) -> anyhow::Error {
     }
     // A static program's children can still be preloaded. A foreign loader would complain, or stop.
     if !matches!(obstacle, Some((_, Obstacle::Foreign))) {
-        match library::unpack() {
+        match options.location.unpack() {
             Ok(folder) => command.env("LD_PRELOAD", preload_list(&folder.join(library::NAME))),
             Err(error) => return error,
         };

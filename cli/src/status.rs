@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use serde::Deserialize;
 
 /// The answer to `status`.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Deserialize)]
 pub struct Status {
     pub total: Node,
     pub nodes: Vec<Node>,
     pub arenas: Vec<Arena>,
+    pub scopes: Holders,
     pub soft_limit: Option<usize>,
     pub pressure: bool,
     /// The interval, while stacks are being sampled.
@@ -17,7 +18,7 @@ pub struct Status {
 }
 
 /// One NUMA node, or all together.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Deserialize)]
 pub struct Node {
     pub node: Option<u16>,
     pub backend: String,
@@ -30,17 +31,14 @@ pub struct Node {
     pub limit: Option<usize>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Deserialize)]
 pub struct Arena {
     pub name: String,
+    pub node: Option<u16>,
     pub in_use: usize,
     pub reserved: usize,
     pub limit: Option<usize>,
 }
 
-/// The answer to `holders`: live bytes by name.
-#[derive(Clone, Default, Deserialize)]
-pub struct Holders {
-    pub scopes: HashMap<String, usize>,
-    pub code: HashMap<String, usize>,
-}
+/// The live bytes of each scope, or of each place in the code.
+pub type Holders = HashMap<String, usize>;

@@ -117,7 +117,7 @@ def test_a_name_that_another_process_holds_is_not_believed(start):
 @pytest.fixture(scope="session")
 def as_user(open_folder):
     """Runs the command as another user."""
-    command = shutil.copy(COMMAND, open_folder)
+    command = shutil.copy(COMMAND, open_folder / "command")
 
     def as_user(user, *arguments):
         words = [command, *map(str, arguments)]

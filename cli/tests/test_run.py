@@ -1,6 +1,7 @@
 """`nodalloc run`, and where it puts the library."""
 
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -61,7 +62,11 @@ def unpacked(tmp_path, cache):
     folders = {"XDG_CACHE_HOME": cache, "HOME": tmp_path}
     script = "grep -m1 -o '/.*libnodalloc.so' /proc/self/maps"
     env = {name: str(folder) for name, folder in folders.items()}
-    return Path(nodalloc("run", "--", "sh", "-c", script, env=env).stdout.strip())
+    library = Path(nodalloc("run", "--", "sh", "-c", script, env=env).stdout.strip())
+    # Root's second choice is outside the test's folder.
+    if not library.is_relative_to(tmp_path):
+        shutil.rmtree(library.parent)
+    return library
 
 
 @pytest.mark.parametrize("name, mode", [("a b", 0o755), ("a:b", 0o755), ("open", 0o777)])
@@ -78,6 +83,12 @@ def test_another_users_folder_is_passed_over(tmp_path):
     (tmp_path / "cache/nodalloc").mkdir(parents=True)
     os.chown(tmp_path / "cache/nodalloc", GUEST, GUEST)
     assert not unpacked(tmp_path, tmp_path / "cache").is_relative_to(tmp_path / "cache")
+
+
+def test_a_folder_that_the_user_names_need_only_be_loadable(tmp_path):
+    tmp_path.chmod(0o777)
+    assert variable("LD_PRELOAD", "--unpack-in", tmp_path).startswith(f"{tmp_path}/")
+    assert "a space" in nodalloc("path", "--unpack-in", tmp_path / "a b", fails=True).stderr
 
 
 def test_a_damaged_library_is_replaced(tmp_path):

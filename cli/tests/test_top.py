@@ -1,5 +1,7 @@
 """`nodalloc top`, in tmux and without a terminal."""
 
+import os
+import pty
 import re
 import subprocess
 
@@ -60,3 +62,16 @@ def test_it_ends_with_the_process(start, top):
     terminal.shows("NODE")
     subject.process.kill()
     terminal.shows(f"process {subject.pid} has ended\nstatus 0\n icanon")
+
+
+def test_it_ends_with_the_terminal(start):
+    ours, theirs = pty.openpty()
+    words = [COMMAND, "top", str(start().pid)]
+    top = subprocess.Popen(words, stdin=theirs, stdout=theirs, env={"TERM": "xterm"})
+    try:
+        assert os.read(ours, 1) == b"\x1b"
+        os.close(ours)
+        top.wait(timeout=60)
+    finally:
+        top.kill()
+        os.close(theirs)

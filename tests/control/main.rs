@@ -73,8 +73,15 @@ fn requests_switch_sampling_and_set_limits() {
 fn a_scopes_name_stays_one_json_string() {
     let _turn = TURN.lock();
     let _held = nodalloc::scope("a\"b\\\n").run(|| hint::black_box(vec![1u8; 4 << 20]));
-    let holders = ask("holders").unwrap();
-    assert!(holders.contains(r#""a\u0022b\u005c\u000a":4194304"#), "{holders}");
+    let status = ask("status").unwrap();
+    assert!(status.contains(r#""a\u0022b\u005c\u000a":4194304"#), "{status}");
+}
+
+#[test]
+fn the_status_lists_arenas() {
+    let _turn = TURN.lock();
+    let _arena = nodalloc::Bfc::builder().name("tensors").build();
+    assert!(ask("status").unwrap().contains(r#""arenas":[{"name":"tensors","#));
 }
 
 #[test]

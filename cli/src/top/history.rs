@@ -1,6 +1,6 @@
 //! Recent readings of who holds the memory, and the rates of growth that follow from them.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crate::status::Holders;
@@ -17,9 +17,8 @@ pub struct Holder {
     pub growth: Option<f64>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Order {
-    #[default]
     Size,
     Growth,
 }
@@ -35,18 +34,14 @@ impl History {
         }
     }
 
-    /// The holders of one kind, first the one that leads by `order`. By growth, only those that grow.
-    pub fn ranked(
-        &self,
-        kind: fn(&Holders) -> &HashMap<String, usize>,
-        order: Order,
-    ) -> Vec<Holder> {
+    /// First the holder that leads by `order`. By growth, only those that grow.
+    pub fn ranked(&self, order: Order) -> Vec<Holder> {
         let Some(((then, old), (now, new))) = self.0.front().zip(self.0.back()) else {
             return Vec::new();
         };
         let seconds = Some((*now - *then).as_secs_f64()).filter(|&seconds| seconds > 0.0);
         let holder = |(name, &bytes): (&String, &usize)| {
-            let before = kind(old).get(name).copied().unwrap_or(0);
+            let before = old.get(name).copied().unwrap_or(0);
             let growth = seconds.map(|seconds| (bytes as f64 - before as f64) / seconds);
             Holder { name: name.clone(), bytes, growth }
         };
@@ -54,7 +49,7 @@ impl History {
             Order::Size => holder.bytes as f64,
             Order::Growth => holder.growth.unwrap_or(0.0),
         };
-        let mut holders: Vec<_> = kind(new).iter().map(holder).filter(|it| key(it) > 0.0).collect();
+        let mut holders: Vec<_> = new.iter().map(holder).filter(|it| key(it) > 0.0).collect();
         holders.sort_by(|a, b| key(b).total_cmp(&key(a)).then_with(|| a.name.cmp(&b.name)));
         holders
     }
@@ -71,10 +66,10 @@ mod tests {
             let scopes = [("cache", 1000 * second.min(50)), ("leak", 10 * second)];
             let scopes = scopes.map(|(name, bytes)| (name.to_owned(), bytes)).into();
             let time = start + Duration::from_secs(second as u64);
-            history.add(time, Holders { scopes, ..Holders::default() });
+            history.add(time, scopes);
         }
         let leak = Holder { name: "leak".to_owned(), bytes: 990, growth: Some(10.0) };
-        assert_eq!(history.ranked(|it| &it.scopes, Order::Growth), [leak]);
-        assert_eq!(history.ranked(|it| &it.scopes, Order::Size)[0].name, "cache");
+        assert_eq!(history.ranked(Order::Growth), [leak]);
+        assert_eq!(history.ranked(Order::Size)[0].name, "cache");
     }
 }

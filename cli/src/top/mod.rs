@@ -3,6 +3,7 @@
 mod history;
 mod screen;
 mod terminal;
+mod view;
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
@@ -12,22 +13,21 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::Result;
-use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::client::{Heap, Target};
 use crate::discovery::Process;
 use crate::output::{note, say};
-use crate::status::{Holders, Status};
-use history::History;
+use history::Order;
 use screen::Tone;
-use terminal::Terminal;
+use terminal::{Key, Terminal};
+use view::{Reading, View};
 
 const REFRESH: Duration = Duration::from_secs(1);
-/// Naming the holders costs the process time, so we rest this many times as long as it took.
-const REST_FACTOR: u32 = 20;
-/// How soon a key or a new reading shows.
-const INPUT_PERIOD: Duration = Duration::from_millis(100);
+/// Naming the code costs the process time, so the next reading waits this many times as long.
+const REST_FACTOR: u32 = 10;
+/// How soon a new reading or a new size of the window shows.
+const INPUT_PERIOD: Duration = Duration::from_millis(250);
 /// The height that is filled without a terminal.
 const PRINTED_LINES: usize = 60;
 
@@ -40,32 +40,17 @@ pub struct Options {
     once: bool,
 }
 
-struct Reading {
-    process: Process,
-    status: Status,
-    holders: Option<(Instant, Holders)>,
-}
-
-fn read(heap: &Heap, with_holders: bool) -> Result<Reading> {
-    let (time, status) = (Instant::now(), heap.status()?);
-    let holders = with_holders.then(|| heap.holders()).transpose()?.map(|holders| (time, holders));
-    Ok(Reading { process: Process::find(heap.process.id)?, status, holders })
-}
-
-/// Takes a second reading if there are holders, so that they have rates.
+/// Takes second readings if there are holders, so that they have rates.
 fn print_once(heap: &Heap) -> Result<()> {
-    let mut history = History::default();
-    let mut reading = read(heap, true)?;
-    let is_empty = |holders: &Holders| holders.scopes.is_empty() && holders.code.is_empty();
-    if let Some((time, holders)) = reading.holders.take().filter(|it| !is_empty(&it.1)) {
-        history.add(time, holders);
+    let mut view = View::of(heap)?;
+    view.add(Reading::code(heap)?);
+    if [&view.scopes, &view.code].iter().any(|history| !history.ranked(Order::Size).is_empty()) {
         thread::sleep(REFRESH);
-        reading = read(heap, true)?;
+        view.add(Reading::figures(heap)?);
+        view.add(Reading::code(heap)?);
     }
-    reading.holders.into_iter().for_each(|(time, holders)| history.add(time, holders));
-    let lines = screen::lines(&reading.process, &reading.status, &history, PRINTED_LINES);
-    lines.into_iter().try_for_each(|(_, text)| say(text))?;
-    if reading.status.sampling.is_none() {
+    screen::lines(&view, PRINTED_LINES).into_iter().try_for_each(|(_, text)| say(text))?;
+    if view.status.sampling.is_none() {
         say("")?;
         say(heap.sampling_hint())?;
     }
@@ -74,26 +59,25 @@ fn print_once(heap: &Heap) -> Result<()> {
 
 /// Talks to the process, on a thread of its own so that keys work while it is slow to answer.
 fn keep_reading(heap: &Heap, requests: &Receiver<&str>, readings: &Sender<Result<Reading>>) {
-    let mut holders_due = Instant::now();
-    let mut request = None;
+    let mut code_is_due = Instant::now();
     loop {
         let start = Instant::now();
-        let done = request.map(|request| heap.request(request)).transpose();
-        let reading = done.and_then(|_| read(heap, start >= holders_due));
-        if start >= holders_due {
-            holders_due = start + start.elapsed() * REST_FACTOR;
+        if start >= code_is_due {
+            drop(readings.send(Reading::code(heap)));
+            code_is_due = start + start.elapsed() * REST_FACTOR;
         }
-        drop(readings.send(reading));
-        request = match requests.recv_timeout(REFRESH) {
+        let changed = match requests.recv_timeout(REFRESH) {
+            Ok(request) => heap.request(request).map(drop),
+            Err(RecvTimeoutError::Timeout) => Ok(()),
             Err(RecvTimeoutError::Disconnected) => return,
-            received => received.ok(),
         };
+        drop(readings.send(changed.and_then(|()| Reading::figures(heap))));
     }
 }
 
 /// Shows readings until a key or a signal ends it, or the process does.
 fn watch(heap: Heap) -> Result<()> {
-    let (mut process, mut status) = (heap.process.clone(), heap.status()?);
+    let mut view = View::of(&heap)?;
     let (to_reader, requests) = mpsc::channel();
     let (from_reader, readings) = mpsc::channel();
     thread::spawn(move || keep_reading(&heap, &requests, &from_reader));
@@ -101,41 +85,30 @@ fn watch(heap: Heap) -> Result<()> {
     for signal in [SIGHUP, SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&is_signalled))?;
     }
-    let terminal = Terminal::open()?;
-    let (mut history, mut problem, mut is_stale) = (History::default(), None, true);
+    let mut terminal = Terminal::open()?;
+    let mut problem = None;
     while !is_signalled.load(Relaxed) {
         for reading in readings.try_iter() {
-            is_stale = true;
-            problem = reading.as_ref().err().map(|error| format!("q quit  {error:#}"));
-            if let Ok(reading) = reading {
-                (process, status) = (reading.process, reading.status);
-                reading.holders.into_iter().for_each(|(time, holders)| history.add(time, holders));
-            } else if Process::find(process.id).is_err() {
-                drop(terminal);
-                note(format_args!("process {} has ended", process.id));
-                return Ok(());
-            }
+            problem = reading.map(|reading| view.add(reading)).err();
         }
-        let (request, keys) = match status.sampling {
-            Some(_) => ("stop", "q quit  s stop sampling"),
-            None => {
-                ("start", "q quit  s start sampling, to see the code that allocates from now on")
-            }
+        if problem.is_some() && Process::find(view.process.id).is_err() {
+            drop(terminal);
+            note(format_args!("process {} has ended", view.process.id));
+            break;
+        }
+        let (request, hint) = match view.status.sampling {
+            Some(_) => ("stop", "s stop sampling"),
+            None => ("start", "s start sampling, to see the code that allocates from now on"),
         };
-        if std::mem::take(&mut is_stale) {
-            let footer =
-                problem.clone().map_or((Tone::Title, keys.to_owned()), |it| (Tone::Alarm, it));
-            terminal.draw(|height| screen::lines(&process, &status, &history, height), footer)?;
-        }
-        if event::poll(INPUT_PERIOD)? {
-            is_stale = true;
-            let Event::Key(key) = event::read()? else { continue };
-            match key.code {
-                KeyCode::Char('q' | 'Q') | KeyCode::Esc => break,
-                KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => break,
-                KeyCode::Char('s' | 'S') => to_reader.send(request)?,
-                _ => {}
-            }
+        let footer = match &problem {
+            Some(problem) => (Tone::Alarm, format!("q quit  {problem:#}")),
+            None => (Tone::Title, format!("q quit  {hint}")),
+        };
+        terminal.draw(|height| screen::lines(&view, height), footer)?;
+        match terminal.next_key(INPUT_PERIOD)? {
+            Some(Key::Quit) => break,
+            Some(Key::SwitchSampling) => to_reader.send(request)?,
+            None => {}
         }
     }
     Ok(())

@@ -3,6 +3,7 @@
 use nodalloc::Bytes;
 
 use super::history::{History, Holder, Order};
+use super::view::View;
 use crate::discovery::Process;
 use crate::status::{Arena, Node, Status};
 
@@ -41,7 +42,8 @@ fn node_row(node: &Node) -> String {
 
 fn arena_row(arena: &Arena) -> String {
     let limit = arena.limit.map_or("-".to_owned(), size);
-    row(&[&size(arena.in_use), &size(arena.reserved), &limit], &arena.name)
+    let node = arena.node.map_or(String::new(), |node| format!(" (node {node})"));
+    row(&[&size(arena.in_use), &size(arena.reserved), &limit], &format!("{}{node}", arena.name))
 }
 
 fn holder_row(holder: &Holder) -> String {
@@ -65,11 +67,11 @@ fn limits(status: &Status) -> Line {
     (tone, format!("heap {}  pressure {pressure}  soft limit {soft}  limit {hard}", size(charged)))
 }
 
-fn sections(status: &Status, history: &History) -> Vec<Section> {
+fn sections(View { status, scopes, code, .. }: &View) -> Vec<Section> {
     let nodes = status.nodes.iter().chain((status.nodes.len() != 1).then_some(&status.total));
-    let holders = |title, kind, order| Section {
+    let holders = |title, history: &History, order| Section {
         heading: row(&["LIVE", "PER SECOND"], title),
-        rows: history.ranked(kind, order).iter().map(holder_row).collect(),
+        rows: history.ranked(order).iter().map(holder_row).collect(),
     };
     let mut arenas: Vec<_> = status.arenas.iter().collect();
     arenas.sort_by_key(|arena| std::cmp::Reverse(arena.reserved));
@@ -82,10 +84,10 @@ fn sections(status: &Status, history: &History) -> Vec<Section> {
             heading: row(&["IN USE", "RESERVED", "LIMIT"], "ARENA"),
             rows: arenas.into_iter().map(arena_row).collect(),
         },
-        holders("LARGEST SCOPES", |it| &it.scopes, Order::Size),
-        holders("FASTEST-GROWING SCOPES", |it| &it.scopes, Order::Growth),
-        holders("LARGEST CODE", |it| &it.code, Order::Size),
-        holders("FASTEST-GROWING CODE", |it| &it.code, Order::Growth),
+        holders("LARGEST SCOPES", scopes, Order::Size),
+        holders("FASTEST-GROWING SCOPES", scopes, Order::Growth),
+        holders("LARGEST CODE", code, Order::Size),
+        holders("FASTEST-GROWING CODE", code, Order::Growth),
     ];
     sections.retain(|section| !section.rows.is_empty());
     sections
@@ -93,12 +95,13 @@ fn sections(status: &Status, history: &History) -> Vec<Section> {
 
 /// Everything, in at most `height` lines if each list can have one. Short lists leave their room to
 /// long ones.
-pub fn lines(process: &Process, status: &Status, history: &History, height: usize) -> Vec<Line> {
+pub fn lines(view: &View, height: usize) -> Vec<Line> {
+    let View { process, status, .. } = view;
     let Process { id, name, resident, .. } = process;
     let sampling = status.sampling.map_or("off".to_owned(), |it| format!("every {}", size(it)));
     let title = format!("{name} ({id})  process resident {}  sampling {sampling}", size(*resident));
     let mut lines = vec![(Tone::Title, title), limits(status)];
-    let sections = sections(status, history);
+    let sections = sections(view);
     let needed = |most: usize| sections.iter().map(|it| 2 + it.rows.len().min(most)).sum::<usize>();
     let most = (1..height).take_while(|&most| lines.len() + needed(most) <= height).last();
     for Section { heading, rows } in sections {

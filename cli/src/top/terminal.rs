@@ -1,16 +1,30 @@
 //! Drawing on the terminal, and leaving it as it was found.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use crossterm::style::{ContentStyle, PrintStyledContent, Stylize};
 use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use crossterm::{cursor, execute, queue};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::screen::{Line, Tone};
 use crate::output::one_line;
 
-pub struct Terminal(());
+const CONTROL_C: u8 = 3;
+const ESCAPE: u8 = 27;
+
+pub struct Terminal {
+    /// What was drawn last. Drawing it again would clear the user's selection.
+    frame: Vec<u8>,
+}
+
+pub enum Key {
+    Quit,
+    SwitchSampling,
+}
 
 /// Fills `width` columns. Long text loses its middle: the figures and the file's line are at the ends.
 fn fitted(text: &str, width: usize) -> String {
@@ -36,13 +50,13 @@ fn fitted(text: &str, width: usize) -> String {
 impl Terminal {
     pub fn open() -> io::Result<Self> {
         terminal::enable_raw_mode()?;
-        let terminal = Self(());
+        let terminal = Self { frame: Vec::new() };
         execute!(io::stdout(), EnterAlternateScreen, terminal::DisableLineWrap, cursor::Hide)?;
         Ok(terminal)
     }
 
     /// Draws the lines that `lines` makes for a height, and `footer` below them.
-    pub fn draw(&self, lines: impl FnOnce(usize) -> Vec<Line>, footer: Line) -> io::Result<()> {
+    pub fn draw(&mut self, lines: impl FnOnce(usize) -> Vec<Line>, footer: Line) -> io::Result<()> {
         let (width, height) = Some(terminal::size()?).filter(|size| size.1 > 0).unwrap_or((80, 24));
         let mut lines = lines(usize::from(height) - 1);
         lines.resize(usize::from(height) - 1, (Tone::Plain, String::new()));
@@ -57,8 +71,28 @@ impl Terminal {
             let text = PrintStyledContent(style.apply(fitted(&text, width.into())));
             queue!(frame, cursor::MoveTo(0, number), Clear(ClearType::CurrentLine), text)?;
         }
-        io::stdout().write_all(&frame)?;
+        if frame != self.frame {
+            io::stdout().write_all(&frame)?;
+            self.frame = frame;
+        }
         io::stdout().flush()
+    }
+
+    /// Waits up to `timeout` for a key. Crossterm's reader would spin once the terminal hangs up.
+    pub fn next_key(&self, timeout: Duration) -> io::Result<Option<Key>> {
+        let (input, mut typed) = (io::stdin(), [0; 64]);
+        let timeout = timeout.try_into().map_err(io::Error::other)?;
+        if let Ok(0) | Err(Errno::INTR) =
+            poll(&mut [PollFd::new(&input, PollFlags::IN)], Some(&timeout))
+        {
+            return Ok(None);
+        }
+        let count = rustix::io::read(&input, &mut typed).unwrap_or(0);
+        Ok(match typed[..count] {
+            [] | [ESCAPE] | [b'q' | b'Q' | CONTROL_C, ..] => Some(Key::Quit),
+            [b's' | b'S'] => Some(Key::SwitchSampling),
+            _ => None,
+        })
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{reclaim, topology};
 pub(super) fn ask(question: Question) -> Reply {
     match question {
         Question::Status => Ok(status::figures().into_bytes()),
-        Question::Holders => Ok(status::holders().into_bytes()),
+        Question::Code => Ok(status::code().into_bytes()),
         Question::Report(format) => {
             let mut body = Vec::new();
             report::write(&mut body, format).map_err(|error| error.to_string())?;

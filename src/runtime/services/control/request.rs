@@ -14,10 +14,10 @@ pub(super) enum Request {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Question {
-    /// `status`: the heap's figures, which are cheap.
+    /// `status`: the figures of the heap and its scopes, which are cheap.
     Status,
-    /// `holders`: the bytes of each scope and each place in the code, which need symbols.
-    Holders,
+    /// `code`: the bytes of each place in the code, which needs symbols.
+    Code,
     /// `report txt`, or another format's extension.
     Report(Format),
 }
@@ -52,7 +52,7 @@ impl Request {
         let limit = || value.parse().map(Limit::checked).map_err(|error| format!("{error}"));
         Ok(match (verb, value) {
             ("status", "") => Self::Ask(Question::Status),
-            ("holders", "") => Self::Ask(Question::Holders),
+            ("code", "") => Self::Ask(Question::Code),
             ("report", extension) => {
                 let is_word = extension.chars().all(|c| c.is_ascii_alphabetic());
                 let format = Format::for_path(format!(".{extension}")).filter(|_| is_word);

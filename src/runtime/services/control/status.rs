@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Write};
 
-use crate::base::stats::NodeStats;
+use crate::base::stats::{ArenaStats, NodeStats, Stats};
 use crate::observe::profile::{self, Map};
 use crate::observe::report::{Profile, Site, Snapshot};
 use crate::{heap, reclaim};
@@ -40,14 +40,29 @@ fn node(node: &NodeStats) -> String {
     )
 }
 
-/// The heap's figures.
+fn arena(arena: &ArenaStats) -> String {
+    let Stats { in_use, reserved, limit, .. } = arena.memory;
+    format!(
+        r#"{{"name":{},"node":{},"in_use":{in_use},"reserved":{reserved},"limit":{}}}"#,
+        string(arena.name.as_str()),
+        optional(arena.node.map(|node| node.index())),
+        optional(limit),
+    )
+}
+
+/// The heap's figures, and the live bytes of each scope.
 pub(super) fn figures() -> String {
     let heap = heap::stats();
+    let scopes = profile::scopes().into_iter().map(|line| {
+        let path = line.key.as_ref().map_or("(other scopes)", |label| &label.path);
+        (path.to_owned(), line.usage.live)
+    });
     format!(
-        r#"{{"total":{},"nodes":{},"arenas":{},"soft_limit":{},"pressure":{},"sampling":{}}}"#,
+        r#"{{"total":{},"nodes":{},"arenas":{},"scopes":{},"soft_limit":{},"pressure":{},"sampling":{}}}"#,
         node(&heap.total),
         list(heap.nodes.iter().map(node)),
-        "[]",
+        list(heap.arenas.iter().map(arena)),
+        totals(scopes),
         optional(heap.soft_limit),
         reclaim::pressure(),
         optional(profile::latest_interval().filter(|_| profile::is_running())),
@@ -69,13 +84,8 @@ fn place(profile: &Profile, site: &Site) -> String {
     frame.map_or("(other code)".to_owned(), ToString::to_string)
 }
 
-/// The live bytes of each scope, and of each place in the code.
-pub(super) fn holders() -> String {
-    let Snapshot { scopes, profile, .. } = Snapshot::take();
-    let profile = profile.unwrap_or_default();
-    format!(
-        r#"{{"scopes":{},"code":{}}}"#,
-        totals(scopes.into_iter().map(|scope| (scope.path, scope.usage.live))),
-        totals(profile.sites.iter().map(|site| (place(&profile, site), site.usage.live))),
-    )
+/// The live bytes of each place in the code.
+pub(super) fn code() -> String {
+    let profile = Snapshot::take().profile.unwrap_or_default();
+    totals(profile.sites.iter().map(|site| (place(&profile, site), site.usage.live)))
 }
