@@ -44,6 +44,21 @@ fn a_leak_is_named_and_a_full_cache_beside_it_is_not() {
         snapshot.scopes.clear();
         let findings = snapshot.advice().findings;
         assert!(findings.len() == 1 && findings[0].evidence.contains(line), "{findings:?}");
+        snapshot.profile = None;
+        assert!(snapshot.advice().findings[0].evidence.starts_with("the heap has gained"));
+    });
+}
+
+#[test]
+fn a_cache_that_has_filled_is_no_finding() {
+    isolated(&[("NODALLOC_PROFILE", "1")], || {
+        let mut cache = VecDeque::new();
+        for _ in 0..500 {
+            scope("lookup").run(|| remember(&mut cache));
+            thread::sleep(Duration::from_millis(10));
+        }
+        let findings = Snapshot::take().advice().findings;
+        assert!(findings.is_empty(), "{findings:?}");
     });
 }
 

@@ -68,6 +68,7 @@ fn other_files_get_a_message_that_names_the_cause() {
     }
     assert_refused(report::Snapshot::take().to_string(), "a text report");
     assert_refused(b"\x1f\x8b\x08", "pprof");
+    assert_refused(format!("// Monday\n{OLD}"), "other text before it");
     assert_refused("a,b\n1,2\n", "not JSON");
     assert_refused(OLD.replace("\"stack\":[0,", "\"stack\":[99999,"), "frame that is missing");
     assert_refused(OLD.replace("\"program\"", "\"name\""), "missing field `program`");

@@ -1,7 +1,7 @@
-//! Accounts of memory and time, by any key, in bounded space.
+//! Usage of memory and time, by any key, in bounded space.
 //!
-//! A ledger also knows what each account held when their sum was highest, without visiting them at
-//! each new peak: peaks are numbered, and an account that is about to change for the first time
+//! A table also knows what each entry held when their sum was highest, without visiting them at
+//! each new peak: peaks are numbered, and an entry that is about to change for the first time
 //! since the latest peak notes its balance. Threads that race there can misplace the samples in flight.
 
 use core::hash::{BuildHasherDefault, Hash};
@@ -13,6 +13,9 @@ use std::sync::Arc;
 
 use super::history::trend::{Balances, Schedule, Trend};
 use crate::sys::{self, ForkPhase, Lock};
+
+// The names that `scope.rs` imports.
+pub(super) use self::{UsageCounters as Account, UsageTable as Ledger};
 
 /// A map that needs no thread-local seed.
 pub(crate) type Map<K, V> = HashMap<K, V, BuildHasherDefault<DefaultHasher>>;
@@ -65,7 +68,7 @@ impl Weight {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Account {
+pub(super) struct UsageCounters {
     live: AtomicUsize,
     live_blocks: AtomicUsize,
     /// The balance at the peak numbered `peak_number`.
@@ -79,7 +82,7 @@ pub(super) struct Account {
     pub steps: AtomicU64,
 }
 
-impl Account {
+impl UsageCounters {
     /// Tells it from every other that is open.
     pub(super) fn id(&self) -> usize {
         core::ptr::from_ref(self).addr()
@@ -90,7 +93,7 @@ impl Account {
     }
 }
 
-/// One line of a ledger. The line without a key sums up whatever did not fit.
+/// One line of a table. The line without a key sums up whatever did not fit.
 pub(crate) struct Line<K> {
     pub key: Option<K>,
     pub usage: Usage,
@@ -100,30 +103,30 @@ pub(crate) struct Line<K> {
     pub id: usize,
 }
 
-struct Book<K> {
-    accounts: Map<K, Arc<Account>>,
-    overflow: Option<Arc<Account>>,
-    /// The sum of the closed accounts, whose `at_peak` is for the peak numbered `closed_at`.
+struct Entries<K> {
+    by_key: Map<K, Arc<UsageCounters>>,
+    overflow: Option<Arc<UsageCounters>>,
+    /// The sum of the closed entries, whose `at_peak` is for the peak numbered `closed_at`.
     closed: Usage,
     closed_at: u64,
-    /// How many new keys to turn away before looking again for accounts to close.
-    patience: usize,
+    /// How many new keys to turn away before looking again for entries to close.
+    keys_until_sweep: usize,
     schedule: Schedule,
 }
 
-pub(super) struct Ledger<K> {
+pub(super) struct UsageTable<K> {
     capacity: usize,
     live: AtomicUsize,
     peak: AtomicUsize,
     peak_number: AtomicU64,
     /// When the next checkpoint is due, in milliseconds on the monotonic clock.
     checkpoint_due: AtomicU64,
-    book: Lock<Book<K>>,
+    entries: Lock<Entries<K>>,
 }
 
-impl<K: Hash + Eq + Clone> Ledger<K> {
+impl<K: Hash + Eq + Clone> UsageTable<K> {
     pub(super) const fn new(capacity: usize) -> Self {
-        let accounts = Map::with_hasher(BuildHasherDefault::new());
+        let by_key = Map::with_hasher(BuildHasherDefault::new());
         let closed = Usage {
             live: 0,
             live_blocks: 0,
@@ -138,134 +141,134 @@ impl<K: Hash + Eq + Clone> Ledger<K> {
             peak: AtomicUsize::new(0),
             peak_number: AtomicU64::new(0),
             checkpoint_due: AtomicU64::new(0),
-            book: Lock::new(Book {
-                accounts,
+            entries: Lock::new(Entries {
+                by_key,
                 overflow: None,
                 closed,
                 closed_at: 0,
-                patience: 0,
+                keys_until_sweep: 0,
                 schedule: Schedule::new(),
             }),
         }
     }
 
-    /// The account for `key`. It stays open while anybody holds it.
-    pub(super) fn open(&self, key: K) -> Arc<Account> {
-        let mut book = self.book.lock();
-        if let Some(account) = book.accounts.get(&key) {
-            return Arc::clone(account);
+    /// The entry for `key`. It stays open while anybody holds it.
+    pub(super) fn open(&self, key: K) -> Arc<UsageCounters> {
+        let mut entries = self.entries.lock();
+        if let Some(counters) = entries.by_key.get(&key) {
+            return Arc::clone(counters);
         }
-        if book.accounts.len() >= self.capacity {
-            self.make_room(&mut book);
+        if entries.by_key.len() >= self.capacity {
+            self.make_room(&mut entries);
         }
-        if book.accounts.len() >= self.capacity || book.accounts.try_reserve(1).is_err() {
-            return Arc::clone(book.overflow.get_or_insert_default());
+        if entries.by_key.len() >= self.capacity || entries.by_key.try_reserve(1).is_err() {
+            return Arc::clone(entries.overflow.get_or_insert_default());
         }
-        Arc::clone(book.accounts.entry(key).or_default())
+        Arc::clone(entries.by_key.entry(key).or_default())
     }
 
-    /// Closes the less interesting half of the accounts that nobody holds.
-    fn make_room(&self, book: &mut Book<K>) {
-        book.patience = book.patience.saturating_sub(1);
-        if book.patience > 0 {
+    /// Closes the less interesting half of the entries that nobody holds.
+    fn make_room(&self, entries: &mut Entries<K>) {
+        entries.keys_until_sweep = entries.keys_until_sweep.saturating_sub(1);
+        if entries.keys_until_sweep > 0 {
             return;
         }
-        let interest = |account: &Arc<Account>| {
-            let usage = self.read(account);
+        let interest = |counters: &Arc<UsageCounters>| {
+            let usage = self.read(counters);
             // Any part in the peak counts for more than any amount allocated.
             let half = usize::MAX / 2;
             let interest = match usage.at_peak {
                 0 => usage.allocated.min(half as u64) as usize,
                 bytes => half.saturating_add(bytes),
             };
-            (Arc::strong_count(account) == 1).then_some(interest)
+            (Arc::strong_count(counters) == 1).then_some(interest)
         };
-        let mut idle: Vec<_> = book.accounts.values().filter_map(interest).collect();
+        let mut idle: Vec<_> = entries.by_key.values().filter_map(interest).collect();
         idle.sort_unstable();
         let median = idle.get(idle.len() / 2).copied();
-        let mut closed = self.closed(book);
-        book.accounts.retain(|_, account| {
-            let close = interest(account).is_some_and(|interest| Some(interest) <= median);
+        let mut closed = self.closed(entries);
+        entries.by_key.retain(|_, counters| {
+            let close = interest(counters).is_some_and(|interest| Some(interest) <= median);
             if close {
-                closed.absorb(self.read(account));
+                closed.absorb(self.read(counters));
             }
             !close
         });
-        (book.closed, book.closed_at) = (closed, self.peak_number.load(Relaxed));
-        let room = self.capacity - book.accounts.len();
-        book.patience = (self.capacity / 4).saturating_sub(room);
+        (entries.closed, entries.closed_at) = (closed, self.peak_number.load(Relaxed));
+        let room = self.capacity - entries.by_key.len();
+        entries.keys_until_sweep = (self.capacity / 4).saturating_sub(room);
     }
 
-    fn closed(&self, book: &Book<K>) -> Usage {
-        let current = book.closed_at == self.peak_number.load(Relaxed);
-        Usage { at_peak: if current { book.closed.at_peak } else { 0 }, ..book.closed }
+    fn closed(&self, entries: &Entries<K>) -> Usage {
+        let current = entries.closed_at == self.peak_number.load(Relaxed);
+        Usage { at_peak: if current { entries.closed.at_peak } else { 0 }, ..entries.closed }
     }
 
     fn take_checkpoints(&self, now: Duration) {
         if now.as_millis() as u64 >= self.checkpoint_due.load(Relaxed) {
-            let Book { accounts, schedule, .. } = &mut *self.book.lock();
-            let all = accounts.values().map(|it| (&it.balances, it.live.load(Relaxed)));
+            let Entries { by_key, schedule, .. } = &mut *self.entries.lock();
+            let all = by_key.values().map(|it| (&it.balances, it.live.load(Relaxed)));
             self.checkpoint_due.store(schedule.catch_up(now, all).as_millis() as u64, Relaxed);
         }
     }
 
     /// Precedes every change of a balance.
-    fn note_balance(&self, account: &Account) {
+    fn note_balance(&self, counters: &UsageCounters) {
         self.take_checkpoints(sys::coarse_now());
         let latest = self.peak_number.load(Relaxed);
-        if account.peak_number.swap(latest, Relaxed) != latest {
-            account.at_peak.store(account.live.load(Relaxed), Relaxed);
+        if counters.peak_number.swap(latest, Relaxed) != latest {
+            counters.at_peak.store(counters.live.load(Relaxed), Relaxed);
         }
     }
 
-    pub(super) fn charge(&self, account: &Account, weight: Weight) {
-        self.note_balance(account);
-        account.live.fetch_add(weight.bytes, Relaxed);
-        account.live_blocks.fetch_add(weight.blocks, Relaxed);
-        account.allocated.fetch_add(weight.bytes as u64, Relaxed);
-        account.allocations.fetch_add(weight.blocks as u64, Relaxed);
+    pub(super) fn charge(&self, counters: &UsageCounters, weight: Weight) {
+        self.note_balance(counters);
+        counters.live.fetch_add(weight.bytes, Relaxed);
+        counters.live_blocks.fetch_add(weight.blocks, Relaxed);
+        counters.allocated.fetch_add(weight.bytes as u64, Relaxed);
+        counters.allocations.fetch_add(weight.blocks as u64, Relaxed);
         let live = self.live.fetch_add(weight.bytes, Relaxed) + weight.bytes;
         if self.peak.fetch_max(live, Relaxed) < live {
             self.peak_number.fetch_add(1, Relaxed);
         }
     }
 
-    pub(super) fn credit(&self, account: &Account, weight: Weight) {
-        self.note_balance(account);
-        account.live.fetch_sub(weight.bytes, Relaxed);
-        account.live_blocks.fetch_sub(weight.blocks, Relaxed);
+    pub(super) fn credit(&self, counters: &UsageCounters, weight: Weight) {
+        self.note_balance(counters);
+        counters.live.fetch_sub(weight.bytes, Relaxed);
+        counters.live_blocks.fetch_sub(weight.blocks, Relaxed);
         self.live.fetch_sub(weight.bytes, Relaxed);
     }
 
-    fn read(&self, account: &Account) -> Usage {
-        let live = account.live.load(Relaxed);
-        let changed = account.peak_number.load(Relaxed) == self.peak_number.load(Relaxed);
+    fn read(&self, counters: &UsageCounters) -> Usage {
+        let live = counters.live.load(Relaxed);
+        let changed = counters.peak_number.load(Relaxed) == self.peak_number.load(Relaxed);
         Usage {
             live,
-            live_blocks: account.live_blocks.load(Relaxed),
-            at_peak: if changed { account.at_peak.load(Relaxed) } else { live },
-            allocated: account.allocated.load(Relaxed),
-            allocations: account.allocations.load(Relaxed),
-            nanoseconds: account.nanoseconds.load(Relaxed),
+            live_blocks: counters.live_blocks.load(Relaxed),
+            at_peak: if changed { counters.at_peak.load(Relaxed) } else { live },
+            allocated: counters.allocated.load(Relaxed),
+            allocations: counters.allocations.load(Relaxed),
+            nanoseconds: counters.nanoseconds.load(Relaxed),
         }
     }
 
-    /// Every account that has been used, in no order.
+    /// Every entry that has been used, in no order.
     pub(super) fn lines(&self) -> Vec<Line<K>> {
         let now = sys::coarse_now();
         // Checkpoints start with the first sample, not with the first report.
         if self.peak.load(Relaxed) > 0 {
             self.take_checkpoints(now);
         }
-        let book = self.book.lock();
-        let mut rest = self.closed(&book);
-        book.overflow.iter().for_each(|account| rest.absorb(self.read(account)));
-        let keyed = book.accounts.iter().map(|(key, account)| Line {
+        let entries = self.entries.lock();
+        let mut rest = self.closed(&entries);
+        entries.overflow.iter().for_each(|counters| rest.absorb(self.read(counters)));
+        let keyed = entries.by_key.iter().map(|(key, counters)| Line {
             key: Some(key.clone()),
-            usage: self.read(account),
-            step: account.steps.load(Relaxed).checked_sub(1),
-            trend: book.schedule.trend(now, &account.balances),
-            id: account.id(),
+            usage: self.read(counters),
+            step: counters.steps.load(Relaxed).checked_sub(1),
+            trend: entries.schedule.trend(now, &counters.balances),
+            id: counters.id(),
         });
         let lines = keyed.chain([Line { key: None, usage: rest, step: None, trend: None, id: 0 }]);
         lines.filter(|line| line.usage != Usage::default()).collect()
@@ -275,7 +278,7 @@ impl<K: Hash + Eq + Clone> Ledger<K> {
     /// As [`ForkPhase::apply`].
     pub(super) unsafe fn on_fork(&self, phase: ForkPhase) {
         // SAFETY: the fork handlers call this once in each phase, in order, as `apply` requires.
-        unsafe { phase.apply(&self.book) }
+        unsafe { phase.apply(&self.entries) }
     }
 }
 
@@ -289,24 +292,24 @@ mod tests {
 
     #[test]
     fn balances_at_the_peak_match_a_model_that_copies_them_all() {
-        let ledger = Ledger::new(8);
+        let table = UsageTable::new(8);
         let mut rng = fastrand::Rng::with_seed(4);
         let (mut blocks, mut live, mut at_peak) = (Vec::new(), [0; 5], [0; 5]);
         for _ in 0..3000 {
             if blocks.is_empty() || rng.bool() {
                 let (key, size) = (rng.usize(..5), rng.usize(1..100));
-                ledger.charge(&ledger.open(key), weight(size));
+                table.charge(&table.open(key), weight(size));
                 live[key] += size;
                 blocks.push((key, size));
             } else {
                 let (key, size) = blocks.swap_remove(rng.usize(..blocks.len()));
-                ledger.credit(&ledger.open(key), weight(size));
+                table.credit(&table.open(key), weight(size));
                 live[key] -= size;
             }
             if live.iter().sum::<usize>() > at_peak.iter().sum::<usize>() {
                 at_peak = live;
             }
-            for Line { key, usage, .. } in ledger.lines() {
+            for Line { key, usage, .. } in table.lines() {
                 let key = key.unwrap();
                 assert_eq!((usage.live, usage.at_peak), (live[key], at_peak[key]));
             }
@@ -315,16 +318,16 @@ mod tests {
 
     #[test]
     fn endless_keys_take_bounded_room_and_no_byte_is_lost() {
-        let ledger = Ledger::new(64);
-        let held = ledger.open(0);
-        ledger.charge(&held, weight(5));
+        let table = UsageTable::new(64);
+        let held = table.open(0);
+        table.charge(&held, weight(5));
         for key in 1..10_000 {
-            let account = ledger.open(key);
+            let counters = table.open(key);
             let size = if key == 77 { 1000 } else { 10 };
-            ledger.charge(&account, weight(size));
-            ledger.credit(&account, weight(size));
+            table.charge(&counters, weight(size));
+            table.credit(&counters, weight(size));
         }
-        let lines = ledger.lines();
+        let lines = table.lines();
         assert!(lines.len() <= 65);
         assert_eq!(lines.iter().map(|line| line.usage.allocated).sum::<u64>(), 100_985);
         let usage = |key| lines.iter().find(|line| line.key == Some(key)).unwrap().usage;
@@ -332,11 +335,11 @@ mod tests {
     }
 
     #[test]
-    fn when_every_account_is_held_new_keys_share_one() {
-        let ledger = Ledger::new(4);
-        let held: Vec<_> = (0..10).map(|key| ledger.open(key)).collect();
-        held.iter().for_each(|account| ledger.charge(account, weight(1)));
-        let rest = ledger.lines().into_iter().find(|line| line.key.is_none());
+    fn when_every_entry_is_held_new_keys_share_one() {
+        let table = UsageTable::new(4);
+        let held: Vec<_> = (0..10).map(|key| table.open(key)).collect();
+        held.iter().for_each(|counters| table.charge(counters, weight(1)));
+        let rest = table.lines().into_iter().find(|line| line.key.is_none());
         assert_eq!(rest.unwrap().usage.live, 6);
     }
 }

@@ -6,7 +6,7 @@ use core::time::Duration;
 use std::sync::Arc;
 
 use super::entered;
-use super::ledger::{Account, Ledger, Map, Weight};
+use super::ledger::{Map, UsageCounters, UsageTable, Weight};
 use super::picking::{self, Pick};
 use super::scope::{Label, Scope};
 use crate::heap::reserve;
@@ -17,7 +17,7 @@ const DEEPEST_STACK: usize = 128;
 const SHARDS: usize = 64;
 
 static NANOSECONDS: AtomicU64 = AtomicU64::new(0);
-pub(super) static SITES: Ledger<Site> = Ledger::new(32_768);
+pub(super) static SITES: UsageTable<Site> = UsageTable::new(32_768);
 static LIVE: [Lock<Map<usize, Sample>>; SHARDS] =
     [const { Lock::new(Map::with_hasher(BuildHasherDefault::new())) }; SHARDS];
 
@@ -29,16 +29,16 @@ pub(crate) struct Site {
     pub scope: Option<Arc<Label>>,
 }
 
-/// The accounts that a live block is charged to.
+/// The entries that a live block is charged to.
 struct Sample {
     size: usize,
     scope: Option<(Scope, Weight)>,
-    site: Option<(Arc<Account>, Weight)>,
+    site: Option<(Arc<UsageCounters>, Weight)>,
 }
 
 /// `None` if there is no memory to record it.
 #[inline(always)]
-fn this_site(scope: Option<&Scope>) -> Option<Arc<Account>> {
+fn this_site(scope: Option<&Scope>) -> Option<Arc<UsageCounters>> {
     reserve::is_whole().then_some(())?;
     let calls = sys::walk_stack(&mut [0; DEEPEST_STACK]).into();
     Some(SITES.open(Site { calls, scope: scope.map(Scope::label) }))
@@ -57,7 +57,7 @@ pub(crate) fn remember(address: usize, size: usize, pick: Pick) {
     let mut live = shard(address).lock();
     if live.try_reserve(1).is_ok() {
         sample.scope.iter().for_each(|(scope, weight)| scope.charge(*weight));
-        sample.site.iter().for_each(|(account, weight)| SITES.charge(account, *weight));
+        sample.site.iter().for_each(|(counters, weight)| SITES.charge(counters, *weight));
         live.insert(address, sample);
     }
 }
@@ -76,7 +76,7 @@ pub(crate) fn forget(address: usize) {
     }
     drop(live);
     sample.scope.iter().for_each(|(scope, weight)| scope.credit(*weight));
-    sample.site.iter().for_each(|(account, weight)| SITES.credit(account, *weight));
+    sample.site.iter().for_each(|(counters, weight)| SITES.credit(counters, *weight));
 }
 
 /// Credits the part that a sampled block has given up. The rest stays with whoever allocated it.
@@ -89,7 +89,7 @@ pub(crate) fn shrink(address: usize, size: usize) {
         Weight { bytes: core::mem::replace(&mut weight.bytes, kept) - kept, blocks: 0 }
     };
     sample.scope.iter_mut().for_each(|(scope, weight)| scope.credit(cut(weight)));
-    sample.site.iter_mut().for_each(|(account, weight)| SITES.credit(account, cut(weight)));
+    sample.site.iter_mut().for_each(|(counters, weight)| SITES.credit(counters, cut(weight)));
 }
 
 /// A stack, by the id of its line, or a scope.

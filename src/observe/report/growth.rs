@@ -29,6 +29,8 @@ const SIGNIFICANT: [(f64, f64); 2] = [(1.0, 5.0), (1.0 / 3.0, 2.5)];
 const ROUNDING: f64 = 1e-6;
 /// Scopes count blocks of this size exactly, and sample smaller ones.
 const SCOPE_INTERVAL: usize = 32 << 10;
+/// The heap grows by whole slabs.
+const HEAP_GRAIN: f64 = (256 << 10) as f64;
 const MOST_FINDINGS: usize = 3;
 
 const REMEDY: &str = "It is still growing. Free what is allocated there, or give the collection \
@@ -66,6 +68,18 @@ impl Series {
             grain: block.max(interval as f64),
             freed: sum(|part| part.usage.freed() as f64),
         })
+    }
+
+    /// The size of the whole heap.
+    fn of_heap(history: &[Point]) -> Option<Self> {
+        const STEPS: u32 = 32;
+        let [first, .., last] = history else { return None };
+        let point = |step| {
+            let time = last.time.saturating_sub(first.time) * step / STEPS;
+            let earlier = history.partition_point(|point| point.time <= first.time + time);
+            (time.as_secs_f64(), history[earlier.saturating_sub(1)].charged as f64)
+        };
+        Some(Self { points: (0..=STEPS).map(point).collect(), grain: HEAP_GRAIN, freed: f64::MAX })
     }
 
     fn end(&self) -> (f64, f64) {
@@ -188,6 +202,15 @@ pub(super) fn find(snapshot: &Snapshot) -> Vec<Finding> {
         let scope = holders::heaviest(gains.iter().map(|&(part, gain)| (part.scope, gain)));
         let scope = scope.flatten().map(|scope| format!(", above all in scope {scope}"));
         found.extend(culprit(&gains).map(|(_, line)| finding(&line, growth, scope)));
+    }
+    // A leak can be too slow, or spread too thinly, for any one line to show it yet.
+    if found.is_empty()
+        && let Some(growth) = Series::of_heap(&snapshot.history).and_then(|it| it.steady_growth())
+    {
+        let line = culprit(&gains(code.iter(), growth));
+        let line = line.map(|(_, line)| format!(", perhaps in {line}")).unwrap_or_default();
+        let rest = format!("{line}. A lower NODALLOC_PROFILE_INTERVAL gives more samples to go by");
+        found.push(finding("the heap", growth, Some(rest)));
     }
     top(found, MOST_FINDINGS).into_iter().map(|(_, finding)| finding).collect()
 }

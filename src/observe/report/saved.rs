@@ -295,6 +295,7 @@ fn foreign(text: &str) -> ReadError {
         Some('[') => "JSON of another kind",
         Some('\u{1f}') => "compressed, or a pprof profile",
         _ if text.starts_with("Memory of ") => "a text report; write one whose name ends in .json",
+        _ if text.contains("\"peak_in_use\"") => "one with other text before it; remove that",
         _ => "not JSON",
     })
 }

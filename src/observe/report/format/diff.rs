@@ -45,10 +45,14 @@ impl Diff {
             [None, None] => lacking("The reports have"),
             [None, _] => lacking("The old report has"),
             [_, None] => lacking("The new report has"),
-            [Some(old), Some(new)] => format!(
-                "One stack is sampled per {} allocated, so changes of a few times that can be chance.",
-                Bytes(old.max(new))
-            ),
+            [Some(old), Some(new)] => {
+                let (interval, example) = (old.max(new), old.max(new).saturating_mul(64));
+                let [interval, example, error] = [interval, example, example / 8].map(Bytes);
+                format!(
+                    "Code is sampled once per {interval} allocated, so a figure of {example} is \
+                     typically off by {error}, and smaller ones by a larger share."
+                )
+            }
         };
         let has_grown = self.scopes.iter().chain(&self.code).any(|change| change.growth() > 0);
         let nothing = (!has_grown).then(|| "No scope or code was seen to grow.".to_owned());

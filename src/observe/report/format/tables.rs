@@ -37,7 +37,7 @@ pub(super) fn summary(snapshot: &Snapshot) -> String {
 
 pub(super) fn no_findings(snapshot: &Snapshot) -> String {
     let growth = match snapshot.profile {
-        Some(_) => "No line or scope has been seen to grow steadily.",
+        Some(_) => "Nothing has been seen to grow steadily.",
         None => "To look for steady growth, set NODALLOC_PROFILE=1.",
     };
     format!("No fragmentation, pool thrashing, cross-node frees or near limit. {growth}")

@@ -80,9 +80,11 @@ fn is_language(frame: &Frame) -> bool {
     const CRATES: [&str; 6] = ["core", "alloc", "std", "hashbrown", "__gnu_cxx", "nodalloc"];
     const SOURCES: [&str; 4] = ["/rustc/", "/rust/deps/", "/lib/rustlib/", "/include/c++/"];
     const LIBRARIES: [&str; 3] = ["libc.so", "libstdc++.so", "ld-linux"];
-    let is_entry_point = || frame.file.is_none() && frame.function.as_deref() == Some("_start");
+    let is_generated = || {
+        frame.file.is_none() && matches!(frame.function.as_deref(), Some("_start" | "__rust_try"))
+    };
     is_in(frame, &CRATES)
-        || is_entry_point()
+        || is_generated()
         || frame.file.as_ref().is_some_and(|file| SOURCES.iter().any(|part| file.contains(part)))
         || frame.module.as_ref().is_some_and(|it| LIBRARIES.iter().any(|name| it.starts_with(name)))
 }
