@@ -83,6 +83,31 @@ fn a_report_says_where_the_pages_of_a_holder_are() {
 }
 
 #[test]
+fn a_report_says_so_where_asking_for_nodes_is_forbidden() {
+    isolated(&[("NODALLOC_PROFILE", "1")], || {
+        let _table = scope("table").run(|| black_box(vec![1u8; 8 * MIB]));
+        let step = |code: u32, k: u32, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+        let mut steps = [
+            step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+            step(libc::BPF_JMP | libc::BPF_JEQ, libc::SYS_move_pages as u32, 1),
+            step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
+            step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        ];
+        let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+        // SAFETY: the kernel only reads the filter, which holds for this thread alone.
+        unsafe {
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize);
+            assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter), 0);
+        }
+        let report = Snapshot::take().to_string();
+        assert!(
+            report.contains("move_pages is forbidden") && !report.contains("% node"),
+            "{report}"
+        );
+    });
+}
+
+#[test]
 fn an_async_fn_has_its_own_name() {
     async fn load_session() -> Vec<u8> {
         black_box(Vec::with_capacity(64 * MIB))

@@ -56,7 +56,7 @@ pub(super) fn hints(snapshot: &Snapshot) -> impl Iterator<Item = String> {
 /// How to get source lines, if the stacks lack them.
 fn line_hint(snapshot: &Snapshot) -> Option<&'static str> {
     let frames = &snapshot.profile.as_ref()?.frames;
-    let mut own = frames.iter().filter(|frame| Origin::of(frame) == Origin::Program);
+    let mut own = frames.iter().filter(|frame| Origin::of(frame) != Origin::Language);
     let lacking = own.clone().next().is_some() && own.all(|frame| frame.line.is_none());
     lacking.then_some(if cfg!(feature = "lines") {
         "For source lines, build with debug information: debug = \"line-tables-only\", or cc -g."
