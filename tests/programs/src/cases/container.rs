@@ -11,9 +11,10 @@ const HALF: &[(&str, &str)] = &[("NODALLOC_LIMIT", "50%")];
 
 pub const CASES: &[Case] = &[
     case!(freed_memory_is_needed_elsewhere).in_cgroup(&[("memory.max", "176M")]),
-    case!(reused_memory_is_needed_elsewhere).in_cgroup(&[("memory.max", "176M")]),
+    // In a busy guest the jobs are so slow that timed release would hide a fault.
+    case!(reused_memory_is_needed_elsewhere).in_cgroup(&[("memory.max", "176M")]).alone(),
     case!(limit_is_lowered_while_running).in_guest(),
-    case!(idle_memory_yields_to_memory_high).in_cgroup(&[("memory.high", "176M")]),
+    case!(idle_memory_yields_to_memory_high).in_cgroup(&[("memory.high", "176M")]).alone(),
     case!(share_is_of_memory_high)
         .in_cgroup(&[("memory.high", "176M")])
         .with_variables(HALF)
@@ -31,10 +32,7 @@ const JOB: usize = 100 * MIB;
 /// Runs jobs on the heap, and at once one outside it.
 fn move_outside_after(jobs: usize) {
     (0..jobs).for_each(|_| drop(Block::filled(JOB)));
-    let _outside = os::fill_outside_heap(JOB);
-    let charge = os::cgroup_number("memory.current");
-    // The kernel charges in batches, so it may pass `memory.high` by a little.
-    assert!(charge <= LIMIT + 2 * MIB, "the cgroup is charged {} MiB", charge / MIB);
+    drop(os::fill_outside_heap(JOB));
 }
 
 fn freed_memory_is_needed_elsewhere() {
@@ -58,6 +56,9 @@ fn limit_is_lowered_while_running() {
 /// Above `memory.high` nothing is killed, but the kernel slows the process to a crawl.
 fn idle_memory_yields_to_memory_high() {
     reused_memory_is_needed_elsewhere();
+    let peak = os::cgroup_number("memory.peak");
+    // The kernel charges first and reclaims afterwards, so the charge passes the limit by a little.
+    assert!(peak <= LIMIT + 5 * MIB, "the cgroup was charged {} MiB", peak / MIB);
 }
 
 fn fits(size: usize) -> bool {
