@@ -101,9 +101,16 @@ macro_rules! at_load {
 
 pub(crate) use at_load;
 
+/// Without a C library, nothing runs at exit.
+#[cfg_attr(not(any(unix, windows, target_os = "wasi")), allow(unused_variables))]
 pub(crate) fn at_exit(handler: extern "C" fn()) {
-    // SAFETY: the handler is a safe function.
-    unsafe { libc::atexit(handler) };
+    #[cfg(any(unix, windows, target_os = "wasi"))]
+    {
+        unsafe extern "C" {
+            safe fn atexit(handler: extern "C" fn()) -> core::ffi::c_int;
+        }
+        atexit(handler);
+    }
 }
 
 /// Only C's callers rely on `errno`, and there are none here.
