@@ -187,7 +187,8 @@ mod tests {
         let seen = seen_after(|| {
             // SAFETY: zeroes are valid parameters, which the call only reads.
             unsafe {
-                let first = libc::sched_param { sched_priority: 1, ..mem::zeroed() };
+                let mut first: libc::sched_param = mem::zeroed();
+                first.sched_priority = 1;
                 let this = libc::pthread_self();
                 assert_eq!(libc::pthread_setschedparam(this, libc::SCHED_FIFO, &first), 0);
             }
