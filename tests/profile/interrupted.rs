@@ -30,7 +30,7 @@ fn exit_during(work: fn(usize)) {
                     libc::signal(libc::SIGPROF, leave as *const () as usize);
                     libc::setitimer(libc::ITIMER_PROF, &timer, ptr::null_mut());
                 }
-                (0..).for_each(work);
+                (0..usize::MAX).for_each(work);
             }));
         }
     });
