@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -73,19 +74,21 @@ impl Launch {
         launch
     }
 
-    pub fn command(&self) -> Command {
+    /// The command, and how long to wait for it.
+    pub fn command(&self, timeout: Duration) -> (Command, Duration) {
         if self.in_guest {
-            return self.guest_command();
+            // Emulation is slow. The script must give up first, since it has an emulator to stop.
+            return (self.guest_command(5 * timeout), 6 * timeout);
         }
         let mut command = Command::new(&self.program);
         // An empty environment keeps every allocator at its defaults.
         command.env_clear().envs(&self.variables).args(&self.arguments);
-        command
+        (command, timeout)
     }
 
-    fn guest_command(&self) -> Command {
+    fn guest_command(&self, timeout: Duration) -> Command {
         let mut command = Command::new(benches().join("../scripts/numa-vm"));
-        command.args(["--timeout", "50", "--file"]).arg(&self.program);
+        command.args(["--timeout", &timeout.as_secs().to_string(), "--file"]).arg(&self.program);
         if let Some(library) = self.variables.get("LD_PRELOAD") {
             command.arg("--file").arg(library);
         }

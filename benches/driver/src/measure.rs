@@ -12,6 +12,8 @@ use crate::plan::{Job, Row, Section};
 
 pub const TIME: &str = "ms";
 pub const PEAK: &str = "peak MiB";
+/// The exit status of `scripts/numa-vm` when it gives up.
+const GUEST_TIMED_OUT: i32 = 124;
 
 /// One contender's runs of one row.
 #[derive(Default)]
@@ -32,11 +34,12 @@ impl Cell {
     }
 
     fn run(&mut self, launch: &Launch, timeout: Duration) -> Result<()> {
-        let mut command = launch.command();
+        let (mut command, timeout) = launch.command(timeout);
         let child = command.stdout(Stdio::piped()).spawn();
         let mut child = child.with_context(|| format!("cannot start {command:?}"))?;
         let failure = match child.wait_timeout(timeout)? {
             Some(status) if status.success() => None,
+            Some(status) if status.code() == Some(GUEST_TIMED_OUT) => Some("hung"),
             Some(_) => Some("crashed"),
             None => child.kill().map(|()| Some("hung"))?,
         };

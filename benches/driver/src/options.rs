@@ -45,7 +45,7 @@ pub struct Options {
     /// Draws the timed rows without LTO, or the scaling, as an SVG file
     #[arg(long, value_name = "FILE")]
     pub chart: Option<PathBuf>,
-    /// After this long a run counts as hung
+    /// After this long a run counts as hung; in the guest, after five times as long
     #[arg(long, default_value_t = 60, value_name = "SECONDS")]
     timeout: u64,
     /// Uses the programs of an earlier build

@@ -61,18 +61,26 @@ fn draw_panel(
     };
     let unit = fastest(&steps[0]);
     let top = 1.1 * steps.iter().map(fastest).fold(unit, f64::max) / unit;
-    let most_threads = steps[steps.len() - 1].threads.max(2);
+    let most_threads = steps[steps.len() - 1].threads.max(2) as f64;
     let via = section.via.to_possible_value().expect("every way in has a name");
     let mut chart = ChartBuilder::on(area)
         .caption(format!("{} ({})", steps[0].line.row.name, via.get_name()), ("sans-serif", 15))
         .margin(10)
         .x_label_area_size(18)
         .y_label_area_size(32)
-        .build_cartesian_2d(1..most_threads, 0.0..top)?;
-    chart.configure_mesh().max_light_lines(0).x_labels(5).y_labels(5).draw()?;
+        .build_cartesian_2d(1.0..most_threads, 0.0..top)?;
+    let whole =
+        |&threads: &f64| if threads.fract() == 0.0 { threads.to_string() } else { String::new() };
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .x_labels(5)
+        .y_labels(5)
+        .x_label_formatter(&whole)
+        .draw()?;
     for (label, style) in legend {
         if let Some(column) = section.contenders.iter().position(|c| c.label() == *label) {
-            let point = |step: &Step| Some((step.threads, step.throughput(column)? / unit));
+            let point = |step: &Step| Some((step.threads as f64, step.throughput(column)? / unit));
             let points: Vec<_> = steps.iter().filter_map(point).collect();
             chart.draw_series([PathElement::new(points, *style)])?;
         }

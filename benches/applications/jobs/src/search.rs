@@ -47,7 +47,7 @@ impl Corpus {
         // One indexing thread and one merge, so that every run does the same work.
         let mut writer: IndexWriter = index.writer_with_num_threads(1, WRITER_BYTES)?;
         writer.set_merge_policy(Box::new(NoMergePolicy));
-        for (number, (heading, text)) in (1..).zip(&self.articles) {
+        for (number, (heading, text)) in (1u64..).zip(&self.articles) {
             writer.add_document(
                 doc!(id => number, title => heading.as_str(), body => text.as_str()),
             )?;
