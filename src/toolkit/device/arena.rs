@@ -21,7 +21,8 @@ use crate::toolkit::source::{Mapped, Source};
 /// An arena whose blocks are allocated and freed on [`Stream`]s.
 ///
 /// When it and all its streams are dropped, it waits for every point at which a block was freed,
-/// and then releases its regions. If a timeline gives up, the regions are leaked instead.
+/// and then releases its regions. If a timeline gives up, the regions are leaked instead. It knows
+/// no point for a block that was never freed, so the work on those must have ended.
 pub struct StreamArena<S: Source = Mapped> {
     host: Stream<S>,
 }
