@@ -1,6 +1,6 @@
 //! Times the BFC and the pool beside TensorFlow's, and the BFC core beside other allocators.
 //!
-//! `cargo run --release -- [tensorflow] [core] [fill] [scaling]`; all four by default.
+//! `cargo run --release -- [tensorflow] [core] [fill] [scaling] [queries]`; all by default.
 
 mod subjects;
 mod tables;
@@ -10,11 +10,12 @@ use std::process::ExitCode;
 
 type Print = fn() -> std::io::Result<()>;
 
-const TABLES: [(&str, Print); 4] = [
+const TABLES: [(&str, Print); 5] = [
     ("tensorflow", tables::tensorflow),
     ("core", tables::core),
     ("fill", tables::fill),
     ("scaling", tables::scaling),
+    ("queries", tables::queries),
 ];
 
 fn main() -> ExitCode {

@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-use nodalloc::Arena;
+use allocator_api2::alloc::Allocator;
 use nodalloc::bfc::{Core, Slot};
 
 pub trait Subject {
@@ -13,21 +13,21 @@ pub trait Subject {
     fn free(&mut self, block: Self::Block);
 }
 
-/// A thread-safe arena, at the alignment that TensorFlow's benchmark asks for.
+/// A thread-safe arena as collections call it, at the alignment that TensorFlow's benchmark asks for.
 pub struct Locked<A>(pub A);
 
-impl<A: Arena> Subject for Locked<A> {
-    type Block = std::num::NonZeroUsize;
+impl<A: Allocator> Subject for Locked<A> {
+    type Block = (NonNull<u8>, usize);
 
     #[inline]
     fn allocate(&mut self, size: usize) -> Option<Self::Block> {
-        self.0.alloc(size, 64).ok()?.try_into().ok()
+        Some((self.0.allocate(Layout::from_size_align(size, 64).ok()?).ok()?.cast(), size))
     }
 
     #[inline]
-    fn free(&mut self, block: Self::Block) {
-        // SAFETY: workloads free each block once.
-        unsafe { self.0.free(block.get()) }.unwrap();
+    fn free(&mut self, (start, size): Self::Block) {
+        // SAFETY: workloads free each block once, and `allocate` has checked its layout.
+        unsafe { self.0.deallocate(start, Layout::from_size_align_unchecked(size, 64)) }
     }
 }
 

@@ -1,14 +1,15 @@
 //! Runs the contenders of each row in turn, several times over, and prints medians as Markdown.
 
+use std::hint::black_box;
 use std::io::{self, Error};
 use std::process::{Command, Stdio};
 
 use nodalloc::bfc::Core;
 use nodalloc::rounder::Exact;
 use nodalloc::source::System;
-use nodalloc::{Bfc, Pool};
+use nodalloc::{Bfc, Pool, Within};
 
-use crate::subjects::{Locked, Offsets, Rlsf, Talc};
+use crate::subjects::{Locked, Offsets, Rlsf, Subject, Talc};
 use crate::workloads::{self, NARROW, PAIRS, Random, WIDE, crowd, cycle, ring, time};
 
 /// Room for every workload here. Few of its pages are touched.
@@ -62,6 +63,8 @@ fn tensorflow_times() -> io::Result<Vec<f64>> {
 }
 
 fn our_times() -> [f64; 5] {
+    // A process that has never had a thread can take shortcuts that a real one cannot.
+    std::thread::spawn(|| {}).join().unwrap();
     let arena = Bfc::builder().fixed(8 << 30).build().unwrap();
     let pool = Pool::builder().source(System).rounder(Exact).build().unwrap();
     let (bfc, random) = (&mut Locked(&arena), &mut Random::default());
@@ -130,13 +133,41 @@ pub fn fill() -> io::Result<()> {
     Ok(())
 }
 
+/// An arena for each query, beside the query's writes alone.
+pub fn queries() -> io::Result<()> {
+    const BYTES: usize = 512 << 10;
+    const QUERIES: usize = 2000;
+    heading(
+        "µs for a query that fills 512 KiB",
+        &["Blocks", "In a new arena", "Writes alone", "Cost"],
+    );
+    let engine = Bfc::builder().limit(256 << 20).build().unwrap();
+    let mut buffer = vec![0u8; BYTES];
+    for size in [1 << 10, 4 << 10, 64 << 10, BYTES] {
+        let in_arena = || {
+            let mut query = Locked(Bfc::builder().source(Within(&engine)).build().unwrap());
+            for _ in 0..BYTES / size {
+                let (block, _) = query.allocate(size).unwrap();
+                // SAFETY: the block is new, and has this size.
+                unsafe { black_box(block).write_bytes(1, size) };
+            }
+        };
+        let mut alone = || buffer.chunks_mut(size).for_each(|block| black_box(block).fill(1));
+        let micros =
+            |query: &mut dyn FnMut()| time(QUERIES, || (0..QUERIES).for_each(|_| query())) / 1e3;
+        let times = medians(11, |_| [micros(&mut { in_arena }), micros(&mut alone)]);
+        row(&nodalloc::Bytes(size).to_string(), &times, &format!(" {:.2}x |", times[0] / times[1]));
+    }
+    Ok(())
+}
+
 /// The time of one load that depends on the last, among `lines` cache lines.
 fn load_latency(lines: usize) -> f64 {
     let mut next = Vec::from_iter((0..lines).map(|line| [line; 8]));
     let mut random = Random::default();
     // Sattolo's shuffle makes one cycle through all lines.
     (1..lines).rev().for_each(|line| next.swap(line, random.next() % line));
-    time(PAIRS, || _ = std::hint::black_box((0..PAIRS).fold(0, |line, _| next[line][0])))
+    time(PAIRS, || _ = black_box((0..PAIRS).fold(0, |line, _| next[line][0])))
 }
 
 pub fn scaling() -> io::Result<()> {
