@@ -17,9 +17,6 @@ pub mod source;
 pub(crate) mod threads;
 pub mod tracking;
 
-#[allow(unused_imports, reason = "`device` takes `Location` by this path")]
-use checked_source as supplier;
-
 /// What the crate's root exports.
 pub(crate) mod api {
     pub use super::arena::{Arena, Lease, Shared, Within};

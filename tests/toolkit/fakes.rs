@@ -56,7 +56,7 @@ impl<F: Fn(usize, Call) -> bool + Send + Sync> Source for Scripted<F> {
     }
 
     unsafe fn acquire_at(&self, address: usize, size: usize) -> Result<(), Refusal> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's plan is that of `inner`, and the range is vacant.
         self.admit(size, || unsafe { self.inner.acquire_at(address, size) }.map(|()| address))
             .map(drop)
     }
@@ -64,13 +64,13 @@ impl<F: Fn(usize, Call) -> bool + Send + Sync> Source for Scripted<F> {
     unsafe fn release(&self, address: usize, size: usize, align: usize) {
         self.allows(Call::Release);
         assert_eq!(self.live.lock().unwrap().remove(&address), Some(size));
-        // SAFETY: the caller's promise.
+        // SAFETY: the region is one of `inner`, and the caller gives it up.
         unsafe { self.inner.release(address, size, align) }
     }
 
     unsafe fn discard(&self, address: usize, size: usize) -> bool {
         assert!((address | size).is_multiple_of(self.page), "a misaligned discard");
-        // SAFETY: the caller's promise.
+        // SAFETY: the range is inside regions of `inner`, and its contents are not needed.
         self.allows(Call::Discard) && unsafe { self.inner.discard(address, size) }
     }
 

@@ -96,13 +96,13 @@ pub trait Arena: sealed::Sealed + Send + Sync {
     /// As [`Bfc::free`].
     ///
     /// # Safety
-    /// Likewise.
+    /// If a live block starts at `address`, it is the caller's, and is not used again.
     unsafe fn free(&self, address: usize) -> Result<(), Misuse>;
 
     /// As [`Bfc::resize_in_place`].
     ///
     /// # Safety
-    /// Likewise.
+    /// If a live block starts at `address`, it is the caller's, who keeps to its new size.
     unsafe fn resize_in_place(&self, address: usize, size: usize) -> Result<bool, Misuse>;
 
     /// As [`Bfc::locate`].

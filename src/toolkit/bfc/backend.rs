@@ -32,11 +32,14 @@ unsafe impl<S: HostSource, R: Rounder> Backend for Bfc<S, R> {
         let fits = !self.inner.source.exceeds_limit(state.chunks.used + request.size);
         let cut =
             fits.then(|| state.chunks.allocate_growing(request.size, request.align)).flatten();
-        let Some(cut) = cut else {
+        let Some((id, allocation)) = cut else {
             drop(state);
             return self.supply(layout);
         };
-        self.inner.source.block(self.inner.admit(state, cut, request).ok()?, layout.size())
+        self.inner
+            .admit(state, (id, request.purpose), layout.size(), allocation.fresh.clone())
+            .ok()?;
+        self.inner.source.block(allocation, layout.size())
     }
 
     #[inline]

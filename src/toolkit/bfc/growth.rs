@@ -41,7 +41,7 @@ impl<S: Source> Inner<S> {
         request: Request,
         retry: Duration,
     ) -> Result<Allocation, Cause> {
-        let Request { size, align, .. } = request;
+        let Request { requested, size, align, purpose } = request;
         if size > self.source.ceiling() {
             return Err(Cause::TooLarge);
         }
@@ -51,9 +51,9 @@ impl<S: Source> Inner<S> {
         loop {
             if self.source.exceeds_limit(guard.chunks.used + size) {
                 failure = Some(Cause::Limit);
-            } else if let Some(cut) = guard.chunks.allocate(size, align) {
-                match self.admit(guard, cut, request) {
-                    Ok(allocation) => return Ok(allocation),
+            } else if let Some((id, allocation)) = guard.chunks.allocate(size, align) {
+                match self.admit(guard, (id, purpose), requested, allocation.fresh.clone()) {
+                    Ok(()) => return Ok(allocation),
                     Err(cause) => failure = Some(cause),
                 }
                 guard = self.state.lock();

@@ -34,10 +34,13 @@ impl<S: Source> Inner<S> {
             return None;
         }
         let (id, allocation) = state.chunks.allocate(request.size, request.align)?;
-        if !allocation.fresh.is_empty() {
-            return self.admit(state, (id, allocation), request).ok();
+        if allocation.fresh.is_empty() {
+            state.register(id, request.requested, request.size);
+        } else {
+            core::hint::cold_path();
+            self.admit(state, (id, request.purpose), request.requested, allocation.fresh.clone())
+                .ok()?;
         }
-        state.register(id, request);
         Some(allocation)
     }
 

@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::Inner;
 use super::state::State;
 use crate::sys::biased::Guard;
-use crate::toolkit::checked_source::{Allocation, Purpose, Request};
+use crate::toolkit::checked_source::Purpose;
 use crate::toolkit::chunks::ChunkId;
 use crate::toolkit::error::Cause;
 use crate::toolkit::huge_pages;
@@ -13,20 +13,23 @@ use crate::toolkit::source::Source;
 
 impl<S: Source> Inner<S> {
     /// Makes a chunk that has just been cut a block, or frees it if the limits refuse its new pages.
+    /// The arguments fit in registers, so the fast path stores nothing for the sake of this call.
     #[inline(never)]
     pub(super) fn admit(
         &self,
         mut state: Guard<'_, State>,
-        (id, allocation): (ChunkId, Allocation),
-        request: Request,
-    ) -> Result<Allocation, Cause> {
+        (id, purpose): (ChunkId, Purpose),
+        requested: usize,
+        fresh: Range<usize>,
+    ) -> Result<(), Cause> {
         if let Err(cause) = state.cover(0) {
-            self.refuse(&mut state, id, allocation.fresh);
+            self.refuse(&mut state, id, fresh);
             return Err(cause);
         }
-        state.register(id, request);
-        self.advise(state, id, allocation.fresh.clone(), request.purpose);
-        Ok(allocation)
+        let size = state.chunks.table[id].size;
+        state.register(id, requested, size);
+        self.advise(state, id, fresh, purpose);
+        Ok(())
     }
 
     /// Frees a chunk so that its new pages are fresh again. `longest` is the longest run of them.

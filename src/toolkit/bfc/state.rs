@@ -9,7 +9,7 @@ use crate::base::stats::{Peaks, Stats};
 use crate::base::table::Index;
 use crate::sys::Pages;
 use crate::toolkit::arenas::{Charge, Spares};
-use crate::toolkit::checked_source::{Region, Request};
+use crate::toolkit::checked_source::Region;
 use crate::toolkit::chunks::{Chunk, ChunkId, Chunks, Kind};
 use crate::toolkit::error::{Cause, Misuse};
 use crate::toolkit::source::{Capabilities, Refusal};
@@ -95,12 +95,12 @@ impl State {
 
     /// Records a block that has just been cut.
     #[inline(always)]
-    pub(super) fn register(&mut self, id: ChunkId, request: Request) {
+    pub(super) fn register(&mut self, id: ChunkId, requested: usize, size: usize) {
         self.allocations += 1;
         let chunk = &mut self.chunks.table[id];
-        (chunk.requested, chunk.serial) = (request.requested, self.allocations);
+        (chunk.requested, chunk.serial) = (requested, self.allocations);
         self.index.insert(&mut self.chunks.table, id);
-        self.note_use(request.size);
+        self.note_use(size);
     }
 
     #[inline(always)]

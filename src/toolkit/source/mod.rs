@@ -91,7 +91,7 @@ pub struct Capabilities {
     pub huge_page_advice: bool,
 }
 
-/// A supplier of regions. Allocators call it outside their locks, so it may allocate. If it
+/// Where regions come from. Allocators call it outside their locks, so it may allocate. If it
 /// panics, the process aborts.
 ///
 /// ```
