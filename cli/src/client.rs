@@ -23,7 +23,7 @@ const LONGEST_HEADER: u64 = 32;
 const LONGEST_REPLY: u64 = 1 << 30;
 
 /// The process to talk to.
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 pub struct Target {
     /// The process id
     pid: u32,
@@ -63,24 +63,29 @@ impl Target {
         }
     }
 
-    pub fn find(&self) -> Result<Heap> {
+    /// The heap, and what to tell the user if we had to choose it.
+    pub fn choose(&self) -> Result<(Heap, Option<String>)> {
         let mut heaps = self.heaps()?;
         let (id, count) = (heaps[0].process.id, heaps.len());
-        let number = match self.heap {
-            Some(number) => number,
-            None if count == 1 => 1,
-            None => {
-                let sizes = heaps.iter().map(|heap| Ok(heap.status()?.total.in_use));
-                let sizes = sizes.collect::<Result<Vec<_>>>()?;
-                let largest = (1..=count).max_by_key(|number| sizes[number - 1]).unwrap_or(1);
-                note(format_args!(
-                    "process {id} has {count} heaps; this is the largest, --heap {largest}"
-                ));
-                largest
-            }
-        };
-        ensure!((1..=count).contains(&number), "process {id} has no heap {number}; it has {count}");
-        Ok(heaps.swap_remove(number - 1))
+        if let Some(number) = self.heap.or((count == 1).then_some(1)) {
+            ensure!(
+                (1..=count).contains(&number),
+                "process {id} has no heap {number}; it has {count}"
+            );
+            return Ok((heaps.swap_remove(number - 1), None));
+        }
+        let sizes = heaps.iter().map(|heap| Ok(heap.status()?.total.in_use));
+        let sizes = sizes.collect::<Result<Vec<_>>>()?;
+        let number = (1..=count).max_by_key(|number| sizes[number - 1]).unwrap_or(1);
+        let notice =
+            format!("process {id} has {count} heaps; this is the largest, --heap {number}");
+        Ok((heaps.swap_remove(number - 1), Some(notice)))
+    }
+
+    pub fn find(&self) -> Result<Heap> {
+        let (heap, notice) = self.choose()?;
+        notice.into_iter().for_each(note);
+        Ok(heap)
     }
 }
 

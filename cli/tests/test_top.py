@@ -56,10 +56,13 @@ def test_it_is_live_follows_keys_and_restores_the_terminal(start, top):
     assert "NODE" not in terminal.shows("status 0\n icanon")
 
 
-def test_it_ends_with_the_process(start, top):
+def test_it_follows_an_exec_and_ends_with_the_process(start, top):
     subject = start()
     terminal = top(subject.pid)
     terminal.shows("NODE")
+    subject.do("exec")
+    subject.do("leak")
+    terminal.shows("32 MiB .* sessions")
     subject.process.kill()
     terminal.shows(f"process {subject.pid} has ended\nstatus 0\n icanon")
 

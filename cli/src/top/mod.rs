@@ -58,12 +58,17 @@ fn print_once(heap: &Heap) -> Result<()> {
 }
 
 /// Talks to the process, on a thread of its own so that keys work while it is slow to answer.
-fn keep_reading(heap: &Heap, requests: &Receiver<&str>, readings: &Sender<Result<Reading>>) {
+fn keep_reading(
+    target: Target,
+    mut heap: Heap,
+    requests: &Receiver<&str>,
+    readings: &Sender<Result<Reading>>,
+) {
     let mut code_is_due = Instant::now();
     loop {
         let start = Instant::now();
         if start >= code_is_due {
-            drop(readings.send(Reading::code(heap)));
+            drop(readings.send(Reading::code(&heap)));
             code_is_due = start + start.elapsed() * REST_FACTOR;
         }
         let changed = match requests.recv_timeout(REFRESH) {
@@ -71,16 +76,21 @@ fn keep_reading(heap: &Heap, requests: &Receiver<&str>, readings: &Sender<Result
             Err(RecvTimeoutError::Timeout) => Ok(()),
             Err(RecvTimeoutError::Disconnected) => return,
         };
-        drop(readings.send(changed.and_then(|()| Reading::figures(heap))));
+        // A process that has become another program has a new socket.
+        let figures = Reading::figures(&heap).or_else(|_| {
+            (heap, _) = target.choose()?;
+            Reading::figures(&heap)
+        });
+        drop(readings.send(changed.and(figures)));
     }
 }
 
 /// Shows readings until a key or a signal ends it, or the process does.
-fn watch(heap: Heap) -> Result<()> {
+fn watch(target: Target, heap: Heap) -> Result<()> {
     let mut view = View::of(&heap)?;
     let (to_reader, requests) = mpsc::channel();
     let (from_reader, readings) = mpsc::channel();
-    thread::spawn(move || keep_reading(&heap, &requests, &from_reader));
+    thread::spawn(move || keep_reading(target, heap, &requests, &from_reader));
     let is_signalled = Arc::new(AtomicBool::new(false));
     for signal in [SIGHUP, SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&is_signalled))?;
@@ -118,5 +128,9 @@ pub fn show(options: &Options) -> Result<()> {
     let heap = options.target.find()?;
     let has_terminal = io::stdout().is_terminal() && io::stdin().is_terminal();
     let is_dumb = env::var_os("TERM").is_some_and(|name| name == "dumb");
-    if has_terminal && !is_dumb && !options.once { watch(heap) } else { print_once(&heap) }
+    if has_terminal && !is_dumb && !options.once {
+        watch(options.target, heap)
+    } else {
+        print_once(&heap)
+    }
 }
