@@ -27,11 +27,10 @@ mod frontend;
 pub use base::debug;
 pub use base::settings::{HugePages, Limit, NumaMode, ParseError, ProfileMode};
 pub use base::stats::api::*;
-pub use base::units::{Bytes, NodeId, NodeSet};
+pub use base::units::{Bytes, NodeId, NodeSet, Nodes};
 pub use frontend::control::{set_limit, set_soft_limit, trim};
 pub use frontend::numa_alloc::NumaAlloc;
-#[allow(unused_imports)]
-pub use frontend::per_node::*;
+pub use frontend::per_node::PerNode;
 pub use frontend::placed::Placed;
 pub use frontend::placement::{Placement, PlacementError};
 pub use heap::{memory_map, reset_peaks, stats};
@@ -50,7 +49,7 @@ pub use sys::lock_acquisitions;
 pub use toolkit::api::*;
 #[cfg(feature = "hwloc")]
 pub use topology::hwloc;
-pub use topology::{NodeError, NodeProblem, Residence, Topology, nodes_of};
+pub use topology::{ConfineError, CpuGroup, NodeError, NodeProblem, Residence, Topology, nodes_of};
 pub use {allocator_api2, allocator_api2_02};
 
 /// What the macros expand to.

@@ -170,10 +170,17 @@ impl<'a> Quotas<'a> {
         self.both().into_iter().filter_map(Quota::limit).min()
     }
 
-    /// Whether a limit of either kind is passed, so that refunds must not wait.
+    /// By how much the quotas may overstate what is in use: by a 64th of the tightest limit of
+    /// either kind, and by nothing once one is passed.
     #[inline]
-    pub(crate) fn is_over(self) -> bool {
-        self.both().iter().any(|it| it.used() > it.limit.bytes().min(it.soft_limit.bytes()))
+    pub(crate) fn tolerance(self) -> usize {
+        let [node, process] =
+            self.both().map(|it| match it.limit.bytes().min(it.soft_limit.bytes()) {
+                usize::MAX => usize::MAX,
+                limit if it.used() > limit => 0,
+                limit => limit / 64,
+            });
+        node.min(process)
     }
 
     /// Leaves the caller of a refused request room to say so.

@@ -1,11 +1,8 @@
 //! What a program can ask of the running heap.
 
 use crate::base::settings::Limit;
-use crate::heap::PROCESS;
-use crate::reclaim::{self, Trigger};
-use crate::runtime::start;
-use crate::thread_cache;
-use crate::topology;
+use crate::reclaim;
+use crate::runtime::start::{self, Caller};
 
 /// Runs every [reclaim pass](crate::reclaim), and returns the bytes given back to the kernel.
 ///
@@ -19,10 +16,8 @@ use crate::topology;
 /// assert!(nodalloc::stats().total.memory.resident < 8 << 20);
 /// ```
 pub fn trim() -> usize {
-    start::ensure();
-    let released = reclaim::run_all(Trigger::Trim, |_| usize::MAX);
-    reclaim::wake_scavenger();
-    released
+    start::ensure(Caller::DEFAULT);
+    reclaim::trim()
 }
 
 /// Sets or removes the limit past which allocations fail, as `NODALLOC_LIMIT` does.
@@ -30,8 +25,8 @@ pub fn trim() -> usize {
 /// # Panics
 /// If a percentage is not above 0 and at most 100.
 pub fn set_limit(limit: Option<Limit>) {
-    start::ensure();
-    PROCESS.set_limit(limit.and_then(Limit::checked).map(topology::resolve));
+    start::ensure(Caller::DEFAULT);
+    reclaim::set_limit(limit);
 }
 
 /// Sets or removes the soft limit, which never fails an allocation. Passing it starts the
@@ -50,7 +45,6 @@ pub fn set_limit(limit: Option<Limit>) {
 /// # Panics
 /// As [`set_limit`].
 pub fn set_soft_limit(limit: Option<Limit>) {
-    let limit = limit.and_then(Limit::checked);
-    start::ensure();
-    thread_cache::with_reentry_guard(|| reclaim::store_soft_limit(limit.map(topology::resolve)));
+    start::ensure(Caller::DEFAULT);
+    reclaim::set_soft_limit(limit);
 }

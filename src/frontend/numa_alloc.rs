@@ -5,9 +5,10 @@ use core::fmt;
 use core::ptr::{self, NonNull};
 
 use crate::process::Config;
+use crate::runtime::calls;
 use crate::runtime::route::Target;
 use crate::runtime::start::Caller;
-use crate::runtime::{direct, fast, hardened};
+use crate::thread_cache;
 
 /// The global allocator.
 ///
@@ -39,28 +40,14 @@ impl NumaAlloc {
     /// assert!(Vec::<u8>::new().try_reserve(100 << 20).is_err());
     /// ```
     pub const fn with(config: Config) -> Self {
-        Self(Caller { config, is_system_allocator: false })
-    }
-
-    #[inline(always)]
-    fn obtain(&self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
-        if direct::IS_ON {
-            return direct::allocate(layout, zeroed, &self.0);
-        }
-        NonNull::new(match zeroed {
-            true => fast::allocate_zeroed(layout, &self.0),
-            false => fast::allocate(layout, &self.0),
-        })
+        Self(Caller { config, is_c: false })
     }
 
     #[inline(always)]
     fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        let obtain = |layout, zeroed| self.obtain(layout, zeroed);
-        let block = match hardened::IS_ON {
-            true => hardened::allocate(layout, zeroed, obtain),
-            false => self.obtain(layout, zeroed),
-        };
-        block.map_or(ptr::null_mut(), NonNull::as_ptr)
+        calls::pop(thread_cache::current(), layout, zeroed)
+            .or_else(|| calls::allocate(layout.into(), zeroed, Target::Ambient, &self.0))
+            .map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 }
 
@@ -76,7 +63,7 @@ impl fmt::Debug for NumaAlloc {
     }
 }
 
-// SAFETY: the paths in `fast` hand each block to one caller at a time, and never unwind.
+// SAFETY: the paths in `calls` hand each block to one caller at a time, and never unwind.
 unsafe impl GlobalAlloc for NumaAlloc {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -90,34 +77,24 @@ unsafe impl GlobalAlloc for NumaAlloc {
 
     #[inline(always)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller gives up a live block of ours with this layout.
         unsafe {
-            if hardened::IS_ON {
-                hardened::free(block, Some(layout))
-            } else if direct::IS_ON {
-                direct::free(block, layout)
-            } else {
-                fast::free(block, layout)
+            if !calls::push(thread_cache::current(), block, layout) {
+                calls::deallocate(block, layout.into(), Target::Ambient);
             }
         }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, old: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller promises a live block, and a size that makes a layout.
+        // SAFETY: the caller gives a live block, and a size that makes a layout and is not zero.
         unsafe {
-            let new = Layout::from_size_align_unchecked(size, old.align());
-            if hardened::IS_ON {
-                let obtain = |layout, zeroed| self.obtain(layout, zeroed);
-                let resized = hardened::reallocate(block, (old, new), obtain);
-                return resized.map_or(ptr::null_mut(), NonNull::as_ptr);
-            }
-            if direct::IS_ON
-                && let Some(resized) = NonNull::new(direct::resize(block, old, size))
-            {
-                return resized.as_ptr();
-            }
-            fast::reallocate(block, (old, new), Target::Ambient, |new| fast::allocate(new, &self.0))
+            let (block, new) = (
+                NonNull::new_unchecked(block),
+                Layout::from_size_align_unchecked(size, old.align()),
+            );
+            calls::reallocate(block, old.into(), new.into(), Target::Ambient, &self.0)
+                .map_or(ptr::null_mut(), NonNull::as_ptr)
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Asking for memory in a particular place.
 
+use core::alloc::Layout;
 use core::fmt;
 use core::hint::black_box;
 use core::sync::atomic::Ordering::Relaxed;
@@ -7,12 +8,13 @@ use std::io;
 
 use super::placed::Placed;
 use crate::base::units::{NodeId, NodeSet};
-use crate::heap::{self, Heap, Key, Role, table};
+use crate::heap::{self, Key, Origin, Role, system, table};
 use crate::process::ProcessState;
+use crate::runtime::direct;
 use crate::runtime::route::{self, Target};
-use crate::runtime::{direct, start};
+use crate::runtime::start::{self, Caller};
 use crate::sys::{self, MemoryPolicy};
-use crate::thread_cache::{self, OwnedCache, ReentryGuard, SMALL_MAX, Upstream};
+use crate::thread_cache::{self, OwnedCache, ReentryGuard, SMALL_MAX};
 use crate::topology::NodeError;
 
 /// Where memory should lie.
@@ -84,7 +86,15 @@ impl fmt::Display for PlacementError {
     }
 }
 
-impl core::error::Error for PlacementError {}
+impl core::error::Error for PlacementError {
+    fn source(&self) -> Option<&(dyn core::error::Error + 'static)> {
+        match self {
+            Self::Node(error) => Some(error),
+            Self::Refused(error) => Some(error),
+            _ => None,
+        }
+    }
+}
 
 impl From<NodeError> for PlacementError {
     fn from(error: NodeError) -> Self {
@@ -99,7 +109,7 @@ impl Placement {
     /// # Errors
     /// If the placement cannot be had. A node that does not exist gets a message naming those that do.
     pub fn allocator(self) -> Result<Placed, PlacementError> {
-        let state = start::ensure();
+        let state = start::ensure(Caller::DEFAULT);
         thread_cache::with_reentry_guard(|| self.heap(state)).map(Placed::new)
     }
 
@@ -114,17 +124,17 @@ impl Placement {
     }
 
     fn enter(self) -> Result<Restore, PlacementError> {
-        let state = start::ensure();
+        let state = start::ensure(Caller::DEFAULT);
         if !is_global() {
             return Err(PlacementError::NotGlobal);
         }
         let mut thread = ReentryGuard::enter().ok_or(PlacementError::NoCache)?;
         let placed = self.heap(state)?;
         // This gives a new thread its home first, to come back to.
-        let home = route::heap_for(&mut thread, state, Target::Local, 0);
+        let home = route::origin_for(&mut thread, state, Target::Local, Layout::new::<()>());
         let previous = thread.cache().ok_or(PlacementError::NoCache)?;
         let heap = placed.or(home).ok_or(PlacementError::NoHeap)?;
-        let cache = thread.cache_for(heap.id(), heap.meta()).ok_or(PlacementError::NoHeap)?;
+        let cache = thread.cache_for(heap.id()).ok_or(PlacementError::NoHeap)?;
         let restore = Restore { cache: previous, placed: previous.placed.load(Relaxed) };
         cache.placed.store(placed.is_some(), Relaxed);
         thread.switch_to(cache);
@@ -132,15 +142,15 @@ impl Placement {
     }
 
     /// The heap for this placement, or `None` if that depends on the thread.
-    fn heap(self, state: &'static ProcessState) -> Result<Option<&'static Heap>, PlacementError> {
+    fn heap(self, state: &'static ProcessState) -> Result<Option<Origin>, PlacementError> {
         let (topology, only) = (state.topology(), |node| NodeSet::EMPTY.with(node));
         let (nodes, role, policy) = match self {
             Self::Local if state.places_memory() => return Ok(None),
-            Self::Local => return Ok(route::home(state, None, 0)),
-            Self::FirstTouch => (topology.memory_nodes(), Role::FirstTouch, MemoryPolicy::Inherit),
-            Self::Interleave(nodes) => (nodes, Role::General, MemoryPolicy::Interleave(nodes)),
-            Self::Preferred(node) => (only(node), Role::General, MemoryPolicy::Preferred(node)),
-            Self::Strict(node) => (only(node), Role::General, MemoryPolicy::Bind(node)),
+            Self::Local => return Ok(route::home(state, None, Layout::new::<()>())),
+            Self::FirstTouch => (topology.memory_nodes(), Role::FIRST_TOUCH, MemoryPolicy::Inherit),
+            Self::Interleave(nodes) => (nodes, Role::GENERAL, MemoryPolicy::Interleave(nodes)),
+            Self::Preferred(node) => (only(node), Role::GENERAL, MemoryPolicy::Preferred(node)),
+            Self::Strict(node) => (only(node), Role::GENERAL, MemoryPolicy::Bind(node)),
         };
         nodes.iter().try_for_each(|node| topology.check(node))?;
         let first = nodes.iter().next().ok_or(PlacementError::NoNodes)?;
@@ -150,14 +160,15 @@ impl Placement {
             return Self::Local.heap(state);
         }
         let node = node.ok_or(PlacementError::BaseBackend(first))?;
-        let heap =
-            table::heap_for(state, Key { node, role, policy }).ok_or(PlacementError::NoHeap)?;
+        let heap = table::origin_for(state, &Key { node, role, policy })
+            .and_then(Origin::heap)
+            .ok_or(PlacementError::NoHeap)?;
         if !heap.is_placeable.load(Relaxed) {
             let refusal = |errno: sys::Errno| io::Error::from_raw_os_error(errno.0);
             probe(&policy).map_err(refusal).map_err(PlacementError::Refused)?;
             heap.is_placeable.store(true, Relaxed);
         }
-        Ok(Some(heap))
+        Ok(Some(Origin::Heap(heap)))
     }
 }
 
@@ -174,10 +185,9 @@ fn probe(policy: &MemoryPolicy) -> Result<(), sys::Errno> {
 /// Whether the program's allocations come from our heaps.
 fn is_global() -> bool {
     // The system allocator's blocks are not on the map, but our way to it counts them.
-    let count = || table::system().map(|heap| heap.store().extents.load(Relaxed));
-    let before = count();
+    let before = system::allocations();
     let block = black_box(Vec::<u8>::with_capacity(if direct::IS_ON { SMALL_MAX + 1 } else { 1 }));
-    heap::find(block.as_ptr().addr()).is_some() || count() != before
+    heap::find(block.as_ptr().addr()).is_some() || system::allocations() != before
 }
 
 /// Puts the thread's previous cache back, after a panic too.

@@ -1,21 +1,24 @@
-//! The heaps under the thread caches: slabs and extents from each node's back end.
+//! What lies under the thread caches: for each heap, central free lists over a page heap, which
+//! borrows segments from its node's back end.
 
-mod address_map;
-mod depot;
+mod central;
 mod node_heap;
+pub(crate) mod origin;
+mod page_heap;
+mod page_map;
+mod per_group;
 pub(crate) mod reserve;
-mod shelf;
-mod slab;
-mod spills;
 mod stats;
-mod store;
 pub(crate) mod system;
 pub(crate) mod table;
 mod windows;
 
-pub(crate) use crate::base::quota::{PROCESS, Quota};
-pub(crate) use address_map::{Entry, LAST_ADDRESS, class_in, find, teach_leaf};
 pub(crate) use node_heap::{Heap, Key, Role};
+pub(crate) use origin::Origin;
+pub(crate) use page_heap::{
+    AllocHint, Growth, HUGE_BLOCK, Shard, conditions, take_fresh_mark, zeroing,
+};
+pub(crate) use page_map::{Entry, LAST_ADDRESS, class_in, find, set_lookup_hint};
+pub(crate) use stats::{Footprint, retained};
 pub use stats::{memory_map, reset_peaks, stats};
-pub(crate) use store::{AllocHint, Extent};
-pub(crate) use windows::teach_window;
+pub(crate) use windows::set_window_hint;

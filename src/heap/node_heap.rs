@@ -1,37 +1,53 @@
-//! A heap: one back end, the slabs cut from it, and what its memory is for.
+//! A heap: central free lists, a page heap, and what its memory is for.
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::depot::CentralCache;
-use super::store::{AllocHint, Extent, Store};
-use super::system;
+use super::central::{self, CentralCache};
+use super::page_heap::{AllocHint, PageHeap};
+use super::page_map::Entry;
 use crate::base::debug::Name;
 use crate::base::units::NodeId;
 use crate::sys::{self, MemoryPolicy};
-use crate::thread_cache::{HeapId, MetadataArena, SizeClass, Upstream};
+use crate::thread_cache::{Demand, HeapId, MEDIUM_MAX, SMALL_MAX, SizeClass, Upstream};
 use crate::toolkit::backend::Block;
 
-/// Before clearing this much, the kernel is asked whether it is resident at all. For less, the
-/// faults that follow a wrong guess cost more than the memory is worth.
-const WORTH_A_LOOK: usize = 32 << 20;
-
-/// What a heap's memory is for.
+/// How a heap treats its blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// Any block.
-    General,
-    /// The very large blocks that a node's threads ask for, whose writers decide where they lie.
-    Wide,
-    /// Blocks that the user wants placed by first touch.
-    FirstTouch,
-    /// The sampled blocks of another heap. They are never cached, so their frees are seen.
-    Sampled(HeapId),
-    /// What callbacks allocate while they run inside the allocator. No limit counts it.
-    Internal,
-    /// The system allocator, for every node whose choice is `base`.
-    System,
+pub(crate) struct Role {
+    /// The largest block that threads cache.
+    largest_cached: usize,
+    /// Whether an extent gives up its old pages, so that its next writers place their own.
+    drops_old_pages: bool,
+    /// Whether its memory counts for a node.
+    pub(super) has_node: bool,
+    /// Whether limits and statistics count it as the program's.
+    pub(crate) is_counted: bool,
+    /// Whose sampled blocks it has. Those are never cached, so that their frees are seen.
+    pub(crate) samples: Option<HeapId>,
+}
+
+impl Role {
+    pub(crate) const GENERAL: Self = Self {
+        largest_cached: MEDIUM_MAX,
+        drops_old_pages: false,
+        has_node: true,
+        is_counted: true,
+        samples: None,
+    };
+    /// For threads that have set a memory policy of their own.
+    pub(crate) const UNPLACED: Self = Self { has_node: false, ..Self::GENERAL };
+    pub(crate) const FIRST_TOUCH: Self =
+        Self { largest_cached: SMALL_MAX, drops_old_pages: true, ..Self::UNPLACED };
+    /// For what callbacks allocate while they run inside the allocator.
+    pub(super) const INTERNAL: Self =
+        Self { largest_cached: 0, is_counted: false, ..Self::UNPLACED };
+
+    /// For the sampled blocks of `heap`, which has this role.
+    pub(crate) fn sampling(self, heap: HeapId) -> Self {
+        Self { largest_cached: 0, samples: Some(heap), ..self }
+    }
 }
 
 /// What tells one heap from another.
@@ -43,75 +59,60 @@ pub(crate) struct Key {
     pub(crate) policy: MemoryPolicy,
 }
 
+impl Key {
+    /// The node that the memory counts for, unless it is spread over several.
+    pub(super) fn counted_node(&self) -> Option<NodeId> {
+        (self.role.has_node && !matches!(self.policy, MemoryPolicy::Interleave(_)))
+            .then_some(self.node)
+    }
+}
+
 /// Heaps are made on first use and never freed.
 pub(crate) struct Heap {
     pub(crate) key: Key,
-    /// The node that the memory counts for, unless it is spread over several.
+    /// As [`Key::counted_node`].
     pub(crate) node: Option<NodeId>,
     pub(crate) factory: Name,
     /// Whether the kernel has been seen to accept the policy.
     pub(crate) is_placeable: AtomicBool,
-    /// Blocks that threads of other nodes have freed without a cache.
+    pub(crate) pages: PageHeap,
+    pub(crate) central: CentralCache,
+    /// Blocks that threads of other nodes have freed, beyond those that living caches have counted.
     pub(crate) remote_frees: AtomicU64,
-    pub(crate) depot: CentralCache,
 }
 
 impl Heap {
     #[inline(always)]
     pub(crate) fn id(&self) -> HeapId {
-        self.depot.store.id
+        self.pages.id()
     }
 
-    #[inline(always)]
-    pub(crate) fn store(&self) -> &Store {
-        &self.depot.store
-    }
-
-    /// Whether threads keep this heap's blocks in their caches.
+    /// Whether threads keep blocks of `size` in their caches.
     #[inline]
-    pub(crate) fn is_cached(&self) -> bool {
-        matches!(self.key.role, Role::General | Role::FirstTouch)
-    }
-
-    /// Whether threads keep those of `class`. A cached block's pages are placed already.
-    #[inline]
-    pub(crate) fn caches(&self, class: SizeClass) -> bool {
-        self.key.role == Role::General || self.is_cached() && class.is_small()
+    pub(crate) fn caches(&self, size: usize) -> bool {
+        size <= self.key.role.largest_cached
     }
 
     /// A block, without a cache. Whatever the hint, [`Block::fresh`] says what is zero.
+    #[inline]
     pub(crate) fn allocate(&self, layout: Layout, hint: AllocHint) -> Option<Block> {
-        if self.key.role == Role::System {
-            self.store().extents.fetch_add(1, Relaxed);
-            return system::allocate(self.store().quotas, layout, hint == AllocHint::Zeroed);
-        }
         if let Some(class) = SizeClass::small(layout) {
             let mut block = [0];
-            self.depot.take(class, &mut block);
+            self.central.allocate(&self.pages, class, &mut block);
             return Some(Block { start: NonNull::new(block[0] as *mut u8)?, fresh: 0..0 });
         }
-        let block = self.store().allocate(Extent::new(layout, hint)?)?;
-        let used_before = layout.size().saturating_sub(block.fresh.len());
-        let is_first_touch = self.key.role == Role::FirstTouch && used_before > 0;
-        if is_first_touch || hint == AllocHint::Zeroed && used_before >= WORTH_A_LOOK {
-            return Some(self.without_old_pages(block, layout.size(), is_first_touch));
-        }
-        Some(block)
+        let block = self.pages.allocate(layout, hint)?;
+        let has_old_pages = self.key.role.drops_old_pages && block.fresh.len() < layout.size();
+        Some(if has_old_pages { self.without_old_pages(block, layout.size()) } else { block })
     }
 
-    /// Drops the pages of a new block: `always`, so that its next writers get their own, or else if
-    /// its earlier owners left most of them unwritten, since clearing would make those resident.
-    fn without_old_pages(&self, block: Block, size: usize, always: bool) -> Block {
+    #[cold]
+    fn without_old_pages(&self, block: Block, size: usize) -> Block {
         let (page, address) = (sys::page_size(), block.start.as_ptr() as usize);
         let pages = address.next_multiple_of(page)..(address + size) / page * page;
-        let is_sparse = || sys::resident_bytes(pages.clone()) < (size - block.fresh.len()) / 2;
-        if pages.is_empty() || !(always || is_sparse()) {
-            return block;
-        }
-        let fresh = pages.start - address..pages.end - address;
         // SAFETY: these are whole pages of a block that nobody has written yet.
-        match unsafe { self.store().backend.discard(block.start.add(fresh.start), fresh.len()) } {
-            true => Block { fresh, ..block },
+        match !pages.is_empty() && unsafe { self.pages.discard(pages.clone()) } {
+            true => Block { fresh: pages.start - address..pages.end - address, ..block },
             false => block,
         }
     }
@@ -120,45 +121,54 @@ impl Heap {
     ///
     /// # Safety
     /// The caller gives up `block`, whose entry names this heap and `class`.
-    pub(crate) unsafe fn free(&self, block: usize, class: Option<SizeClass>) {
-        // SAFETY: the caller's promise.
+    #[inline]
+    pub(crate) unsafe fn deallocate(&self, block: usize, class: Option<SizeClass>) {
+        // SAFETY: the block is ours, and its class says whether it is an extent.
         unsafe {
             match class {
-                Some(class) => self.put(class, &[block]),
-                None => self.store().free(block),
+                Some(class) => _ = self.deallocate_batch(class, &[block]),
+                None => self.pages.deallocate(block),
             }
         }
     }
 
-    /// As [`Upstream::put`], for blocks that have lain in a cache long enough.
-    pub(crate) unsafe fn put_idle(&self, class: SizeClass, blocks: &[usize]) {
-        if class.is_small() {
-            // SAFETY: the caller's promise.
-            return unsafe { self.depot.put_in_slabs(class, blocks, true) };
+    /// For blocks that have lain in a cache long enough.
+    ///
+    /// # Safety
+    /// As [`Upstream::deallocate_batch`].
+    pub(crate) unsafe fn deallocate_idle(&self, class: SizeClass, blocks: &[usize]) {
+        // SAFETY: the caller gives up the blocks, which are of this heap and class.
+        unsafe {
+            match class.is_small() {
+                true => self.central.return_to_slabs(&self.pages, class, blocks, true),
+                false => _ = self.deallocate_batch(class, blocks),
+            }
         }
-        self.store().idle.fetch_add(blocks.len() * class.size(), Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { self.put(class, blocks) };
     }
 }
 
 impl Upstream for Heap {
-    fn meta(&self) -> &MetadataArena {
-        &self.depot.meta
+    fn allocate_batch(&self, class: SizeClass, blocks: &mut [usize]) -> usize {
+        if blocks.is_empty() { 0 } else { self.central.allocate(&self.pages, class, blocks) }
     }
 
-    fn take(&self, class: SizeClass, blocks: &mut [usize]) -> usize {
-        if blocks.is_empty() { 0 } else { self.depot.take(class, blocks) }
-    }
-
-    unsafe fn put(&self, class: SizeClass, blocks: &[usize]) {
-        // SAFETY: the caller's promise.
+    unsafe fn deallocate_batch(&self, class: SizeClass, blocks: &[usize]) -> Demand {
+        // SAFETY: the caller gives up the blocks, and their class says whether they are extents.
         unsafe {
-            match class.is_small() {
-                true if blocks.is_empty() => {}
-                true => self.depot.put(class, blocks),
-                false => blocks.iter().for_each(|&block| self.store().free(block)),
+            if class.is_small() {
+                return self.central.deallocate(&self.pages, class, blocks);
             }
+            blocks.iter().for_each(|&block| self.pages.deallocate(block));
         }
+        Demand::Steady
+    }
+}
+
+impl Entry {
+    /// Whether a block starts at `address`, for which the page map has given this entry.
+    pub(crate) fn starts_at(self, address: usize) -> bool {
+        let small = self.class.filter(|class| class.is_small());
+        // SAFETY: the entry says that the slab is on the map.
+        small.is_none_or(|class| unsafe { central::has_block_at(class, address) })
     }
 }

@@ -7,12 +7,11 @@
 use core::alloc::Layout;
 use core::sync::atomic::Ordering::*;
 
-use super::store::AllocHint;
-use super::table;
+use super::{AllocHint, table};
 use crate::sys::sync::AtomicUsize;
 use crate::toolkit::backend::Block;
 
-/// Several times what the profiler takes at once, which is most when it closes old quotas.
+/// Several times what the profiler takes at once, which is most when it closes old accounts.
 const RESERVE: Layout = Layout::new::<[u8; 3 << 19]>();
 
 /// The address of a block of the internal heap, or 0.
@@ -24,7 +23,7 @@ pub(crate) fn is_whole() -> bool {
     HELD.load(Relaxed) != 0 || take().is_some()
 }
 
-/// Its size now. The back end counts it as resident, like any block.
+/// Its size now. The page heap counts it as resident, like any block.
 pub(crate) fn size() -> usize {
     if HELD.load(Relaxed) == 0 { 0 } else { RESERVE.size() }
 }
@@ -40,7 +39,7 @@ fn take() -> Option<()> {
 fn exchange(block: usize) -> Option<()> {
     let old = Some(HELD.swap(block, AcqRel)).filter(|&old| old != 0)?;
     // SAFETY: the swap made the block ours, and its size has no class.
-    unsafe { table::internal()?.free(old, None) };
+    unsafe { table::internal()?.deallocate(old, None) };
     Some(())
 }
 

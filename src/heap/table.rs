@@ -5,15 +5,12 @@ use core::sync::atomic::Ordering::*;
 
 use allocator_api2::boxed::Box;
 
-use super::depot::CentralCache;
-use super::node_heap::{Heap, Key, Role};
-use super::spills::Spills;
-use super::store::Store;
-use super::system::NoBackend;
-use super::windows;
+use super::central::CentralCache;
+use super::page_heap::{PageHeap, Setup};
+use super::{Heap, Key, Origin, Role, Shard, system, windows};
 use crate::base::debug::Name;
 use crate::base::quota::Quotas;
-use crate::base::settings::HugePages;
+use crate::base::settings::{HugePages, ProfileMode};
 use crate::base::units::NodeId;
 use crate::process::{self, ProcessState};
 use crate::sys::sync::{AtomicPtr, AtomicUsize};
@@ -22,10 +19,9 @@ use crate::thread_cache::HeapId;
 use crate::toolkit::backend::Backend;
 use crate::toolkit::bfc::Bfc;
 use crate::toolkit::source::Mapped;
-use crate::topology::Topology;
 
 /// A node has at most five heaps, or ten while sampling; each set to interleave over has one.
-pub(crate) const MOST_HEAPS: usize = 8191;
+const MOST_HEAPS: usize = 8191;
 
 static HEAPS: [AtomicPtr<Heap>; MOST_HEAPS + 1] = [const { AtomicPtr::new(ptr::null_mut()) }; _];
 static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -41,113 +37,132 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Heap> + Clone {
     (1..=COUNT.load(Acquire)).filter_map(|id| get(HeapId(id as u16)))
 }
 
+/// The shards of all heaps.
+pub(crate) fn shards() -> impl Iterator<Item = &'static Shard> {
+    all().flat_map(|heap| heap.pages.shards())
+}
+
+#[inline]
 fn find(key: &Key) -> Option<&'static Heap> {
     all().find(|heap| heap.key == *key)
 }
 
-/// The heap that stands for the system allocator, once a node has used it.
-pub(crate) fn system() -> Option<&'static Heap> {
-    all().find(|heap| heap.key.role == Role::System)
-}
-
 /// The heap for `key`, built by its node's factory if it is new. The caller holds no lock and is
-/// behind the re-entry guard. A node whose choice is `base` has only the system heap.
-pub(crate) fn heap_for(state: &'static ProcessState, key: Key) -> Option<&'static Heap> {
-    if state.uses_base(key.node) && !matches!(key.role, Role::Sampled(_)) {
-        return system_heap(key.node);
+/// behind the re-entry guard. A node whose choice is `base` has heaps only for sampled blocks.
+#[inline]
+pub(crate) fn origin_for(state: &'static ProcessState, key: &Key) -> Option<Origin> {
+    if state.uses_base(key.node) && key.role.samples.is_none() {
+        system::serve(key.node);
+        return Some(Origin::System);
     }
-    find(&key).or_else(|| {
-        let factory = state.factory_name(key.node);
-        // A hardened heap's free memory is zero, and users of the node's allocator wipe nothing.
-        let is_shared = !cfg!(feature = "hardened");
-        if state.uses_base(key.node) {
-            add_plain(key)
-        } else if is_shared && key.role == Role::General && key.policy == state.own_policy(key.node)
-        {
-            let backend = state.backend(key.node)?;
-            add(key, factory, || backend)
-        } else {
-            let backend = state.build(key.node, key.policy)?;
-            add(key, factory, || backend.leak())
-        }
-    })
+    find(key).or_else(|| build(state, key)).map(Origin::Heap)
 }
 
-fn system_heap(node: NodeId) -> Option<&'static Heap> {
-    let key = Key { node, role: Role::System, policy: MemoryPolicy::Inherit };
-    system().or_else(|| add(key, Name::new("base"), || &NoBackend))
+#[cold]
+#[inline(never)]
+fn build(state: &'static ProcessState, key: &Key) -> Option<&'static Heap> {
+    // A hardened heap's free memory is zero, and users of the node's allocator wipe nothing.
+    let is_shared = !cfg!(feature = "hardened") && key.role == Role::GENERAL;
+    let backend = if state.uses_base(key.node) {
+        return add_plain(key);
+    } else if is_shared && key.policy == state.own_policy(key.node) {
+        state.backend(key.node)?
+    } else {
+        state.build(key.node, key.policy)?.leak()
+    };
+    let config = state.config();
+    // A user's back end, or a record of every allocation, has to see huge blocks too.
+    let may_map = state.uses_only_builtins() && config.profile != ProfileMode::Track;
+    let mapped = || Box::try_new_in(Mapped::with(key.policy, config.huge_pages, false), Pages).ok();
+    let setup = Setup {
+        backend,
+        mappings: may_map.then(mapped).flatten().map(|it| &*Box::leak(it)),
+        quotas: Quotas::of(key.counted_node()),
+        asks_for_huge_pages: config.huge_pages == HugePages::Auto,
+        releases: config.release_after.is_some(),
+    };
+    add(key, state.factory_name(key.node), setup)
 }
 
 /// The heap for allocations from inside the allocator. It runs no user's code.
 pub(crate) fn internal() -> Option<&'static Heap> {
-    let key = Key { node: NodeId::new(0), role: Role::Internal, policy: MemoryPolicy::Inherit };
-    find(&key).or_else(|| add_plain(key))
+    const KEY: Key =
+        Key { node: NodeId::new(0), role: Role::INTERNAL, policy: MemoryPolicy::Inherit };
+    find(&KEY).or_else(|| add_plain(&KEY))
 }
 
-fn add_plain(key: Key) -> Option<&'static Heap> {
-    let source = Mapped::for_heap(key.policy, HugePages::Never);
+#[cold]
+#[inline(never)]
+fn plain_backend() -> Option<&'static dyn Backend> {
+    let source = Mapped::for_heap(MemoryPolicy::Inherit, HugePages::Never);
     let bfc = Bfc::builder().name("internal").source(source).build().ok()?;
-    let bfc = Box::try_new_in(bfc, Pages).ok()?;
-    add(key, Name::new("bfc"), || Box::leak(bfc))
+    Some(Box::leak(Box::try_new_in(bfc, Pages).ok()?))
 }
 
-/// Adds a heap, unless another thread just has. An unused back end is dropped outside the lock.
-fn add(
-    key: Key,
-    factory: Name,
-    backend: impl FnOnce() -> &'static dyn Backend,
-) -> Option<&'static Heap> {
-    let node = match (key.role, key.policy) {
-        (Role::Sampled(of), _) => get(of)?.node,
-        (Role::Internal | Role::FirstTouch, _) | (_, MemoryPolicy::Interleave(_)) => None,
-        _ => Some(key.node),
+fn add_plain(key: &Key) -> Option<&'static Heap> {
+    let quotas =
+        if key.role.is_counted { Quotas::of(key.counted_node()) } else { Quotas::unlimited() };
+    let setup = Setup {
+        backend: plain_backend()?,
+        mappings: None,
+        quotas,
+        asks_for_huge_pages: false,
+        releases: false,
     };
-    let quotas = match key.role {
-        Role::Internal => Quotas::unlimited(),
-        _ => Quotas::of(node),
-    };
-    let cpus = match key.role {
-        Role::General | Role::FirstTouch => Topology::current().cpu_count(key.node),
-        _ => 1,
+    add(key, Name::new("bfc"), setup)
+}
+
+/// Adds a heap, unless another thread just has. The loser's back end stays, empty.
+#[inline(never)]
+fn add(key: &Key, factory: Name, setup: Setup) -> Option<&'static Heap> {
+    let mut place = Box::<Heap, _>::try_new_uninit_in(Pages).ok()?;
+    let heap = place.as_mut_ptr();
+    // SAFETY: every field is written once. They are large, and the thread's stack may be small.
+    let mut heap = unsafe {
+        (&raw mut (*heap).key).write(*key);
+        (&raw mut (*heap).node).write(key.counted_node());
+        (&raw mut (*heap).factory).write(factory);
+        (&raw mut (*heap).is_placeable).write(false.into());
+        (&raw mut (*heap).remote_frees).write(0.into());
+        (&raw mut (*heap).pages).write(PageHeap::new(setup, &key.policy));
+        (&raw mut (*heap).central).write(const { CentralCache::new() });
+        place.assume_init()
     };
     let _adding = ADDING.lock();
-    if let Some(heap) = if key.role == Role::System { system() } else { find(&key) } {
-        return Some(heap);
-    }
-    let id = COUNT.load(Relaxed) + 1;
-    let link = HEAPS.get(id)?;
-    let depot = CentralCache::new(
-        Store::new(HeapId(id as u16), backend(), quotas, Spills::new(&key.policy)),
-        cpus,
-    )?;
-    let (is_placeable, remote_frees) = Default::default();
-    let heap = Heap { key, node, factory, is_placeable, remote_frees, depot };
-    let heap: &Heap = Box::leak(Box::try_new_in(heap, Pages).ok()?);
-    link.store(ptr::from_ref(heap).cast_mut(), Release);
-    COUNT.store(id, Release);
-    Some(heap)
+    find(key).or_else(|| {
+        let id = COUNT.load(Relaxed) + 1;
+        let link = HEAPS.get(id)?;
+        heap.pages.set_id(HeapId(id as u16));
+        let heap: &Heap = Box::leak(heap);
+        link.store(ptr::from_ref(heap).cast_mut(), Release);
+        COUNT.store(id, Release);
+        Some(heap)
+    })
 }
 
 /// # Safety
 /// As [`ForkPhase::apply`].
 pub(crate) unsafe fn on_fork(phase: ForkPhase) {
     let backend_of = |heap: &Heap| {
-        let backend = heap.store().backend;
+        let backend = heap.pages.backend;
         if !process::owns(backend) {
-            // SAFETY: the caller's promise. While `ADDING` is held the table does not change, so
-            // each back end is visited once before the fork and once after it.
+            // SAFETY: the caller pairs the phases. While `ADDING` is held the table does not
+            // change, so each back end is visited once before the fork and once after it.
             unsafe { backend.on_fork(phase) }
         }
     };
     // A back end may wait for a callback that needs the internal heap, or has yet to create it.
-    let early = all().filter(|heap| heap.key.role != Role::Internal);
+    let early = all().filter(|heap| heap.key.role != Role::INTERNAL);
     early.clone().for_each(backend_of);
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller pairs the phases.
     unsafe {
         phase.around(&ADDING, || {
             let late = all().filter(|heap| !early.clone().any(|other| ptr::eq(other, *heap)));
             late.for_each(backend_of);
-            all().for_each(|heap| heap.depot.on_fork(phase));
+            for heap in all() {
+                heap.central.on_fork(phase);
+                heap.pages.on_fork(phase);
+            }
             windows::on_fork(phase);
         });
     }

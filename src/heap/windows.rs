@@ -6,7 +6,7 @@
 
 use core::sync::atomic::Ordering::*;
 
-use super::address_map::ADDRESS_BITS;
+use super::page_map::ADDRESS_BITS;
 use crate::sys::sync::AtomicU16;
 use crate::sys::{ForkPhase, Lock, WINDOW_SHIFT};
 use crate::thread_cache::{self, HeapId, OwnedCache};
@@ -18,7 +18,7 @@ static OWNERS: [AtomicU16; 1 << (ADDRESS_BITS - WINDOW_SHIFT)] =
     [const { AtomicU16::new(EMPTY) }; _];
 static CHANGING: Lock<()> = Lock::new(());
 
-/// Notes that `heap` is about to hand out `address`, which the address map has accepted.
+/// Notes that `heap` is about to hand out `address`, which the page map has accepted.
 #[inline]
 pub(super) fn enter(address: usize, heap: HeapId) {
     let window = (address >> WINDOW_SHIFT) % OWNERS.len();
@@ -32,10 +32,12 @@ fn change_owner(window: usize, heap: HeapId) {
     let _changing = CHANGING.lock();
     let is_alone = [EMPTY, heap.0].contains(&OWNERS[window].load(Relaxed));
     if !is_alone {
-        for cache in thread_cache::all().filter(|cache| cache.window() == Some(window)) {
-            // SAFETY: no window promises nothing.
-            unsafe { cache.set_window(None) };
-        }
+        thread_cache::for_each(|cache| {
+            if cache.window() == Some(window) {
+                // SAFETY: no window promises nothing.
+                unsafe { cache.set_window(None) };
+            }
+        });
     }
     OWNERS[window].store(if is_alone { heap.0 } else { SHARED }, Release);
 }
@@ -45,7 +47,7 @@ fn change_owner(window: usize, heap: HeapId) {
 /// # Safety
 /// No heap hands out blocks of the system allocator, which are not recorded here.
 #[inline]
-pub(crate) unsafe fn teach_window(cache: OwnedCache, address: usize) {
+pub(crate) unsafe fn set_window_hint(cache: OwnedCache, address: usize) {
     let window = address >> WINDOW_SHIFT;
     let is_alone = || OWNERS.get(window).is_some_and(|owner| owner.load(Relaxed) == cache.heap.0);
     if cache.window().is_none() && is_alone() {
@@ -58,6 +60,6 @@ pub(crate) unsafe fn teach_window(cache: OwnedCache, address: usize) {
 /// # Safety
 /// As [`ForkPhase::apply`].
 pub(super) unsafe fn on_fork(phase: ForkPhase) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller pairs the phases.
     unsafe { phase.apply(&CHANGING) }
 }

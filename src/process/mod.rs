@@ -12,5 +12,5 @@ mod state;
 
 pub use config::Config;
 pub use node_allocator::{LookupError, NodeAllocator};
-pub(crate) use shared::{on_fork, owns, start};
+pub(crate) use shared::{existing, offer_start, on_fork, owns, start};
 pub use state::ProcessState;

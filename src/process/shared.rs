@@ -25,10 +25,21 @@ fn create(config: &Config, is_system_allocator: bool) -> &'static ProcessState {
 /// The process-wide state, with every node decided. The first call's arguments win, and other
 /// threads wait for it. Users' factories run inside it, and must not get here again by allocating.
 #[cold]
-pub(crate) fn start(config: Config, is_system_allocator: bool) -> &'static ProcessState {
-    let state = create(&config, is_system_allocator);
+pub(crate) fn start(config: &Config, is_system_allocator: bool) -> &'static ProcessState {
+    let state = create(config, is_system_allocator);
     state.decision();
     state
+}
+
+/// The process-wide state, if anything has asked for it yet.
+#[inline]
+pub(crate) fn existing() -> Option<&'static ProcessState> {
+    STATE.get()
+}
+
+/// Lets the global allocator start the process with its own settings, if it is nodalloc.
+pub(crate) fn offer_start() {
+    drop(core::hint::black_box(Box::new(0u8)));
 }
 
 fn backends() -> impl Iterator<Item = &'static dyn Backend> {
@@ -43,7 +54,7 @@ pub(crate) fn owns(backend: &dyn Backend) -> bool {
 /// # Safety
 /// As [`ForkPhase::apply`].
 pub(crate) unsafe fn on_fork(phase: ForkPhase) {
-    // SAFETY: the caller's promise. While `FILLING` is held, the back ends stay the same ones.
+    // SAFETY: the caller pairs the phases. While `FILLING` is held, the back ends stay the same ones.
     unsafe { phase.around(&slot::FILLING, || backends().for_each(|it| it.on_fork(phase))) }
 }
 
@@ -52,8 +63,7 @@ impl ProcessState {
     /// else the defaults; in both cases the `NODALLOC_` variables win.
     pub fn global() -> &'static Self {
         STATE.get().unwrap_or_else(|| {
-            // If nodalloc is the global allocator, this starts it with its own settings.
-            drop(core::hint::black_box(Box::new(0u8)));
+            offer_start();
             create(&Config::new(), false)
         })
     }

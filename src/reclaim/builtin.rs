@@ -1,11 +1,13 @@
 //! The built-in passes. For [`Trigger::Idle`] each takes only what has lain unused since the last
 //! such run; for any other cause, all that it can.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::pass::{Outcome, Phase, Trigger};
-use crate::heap::{Heap, table};
+use crate::heap::{Footprint, Heap, conditions, table};
+use crate::sys;
 use crate::thread_cache::{self, OwnedCache};
+use crate::toolkit::arenas;
 
 pub(super) struct Builtin {
     pub(super) name: &'static str,
@@ -17,7 +19,7 @@ pub(super) struct Builtin {
 /// In the order in which they run.
 pub(super) const BUILTIN: [Builtin; 5] = [
     Builtin { name: "thread caches", phase: Phase::Caches, priority: 200, run: thread_caches },
-    Builtin { name: "stashes", phase: Phase::Caches, priority: 100, run: stashes },
+    Builtin { name: "stashes", phase: Phase::Caches, priority: 100, run: transfer_caches },
     Builtin { name: "free memory", phase: Phase::Pages, priority: 200, run: free_memory },
     Builtin { name: "slab pages", phase: Phase::Pages, priority: 100, run: slab_pages },
     Builtin { name: "regions", phase: Phase::Regions, priority: 100, run: regions },
@@ -34,58 +36,79 @@ fn on_each_heap(nothing: &'static str, pass: impl Fn(&Heap) -> usize) -> Outcome
     outcome(table::all().map(pass).sum(), nothing)
 }
 
-/// Begins an idle run. What the passes then find idle adds to these amounts.
-pub(super) fn note_idle() {
-    for store in table::all().map(Heap::store) {
-        store.idle.store(store.backend.take_idle(), Relaxed);
-    }
-}
-
-fn thread_caches(cause: Trigger, own: OwnedCache) -> Outcome {
-    if cause != Trigger::Idle {
+fn thread_caches(trigger: Trigger, own: OwnedCache) -> Outcome {
+    if trigger != Trigger::Idle {
         thread_cache::close_all();
     }
     let freed = thread_cache::steal_closed(own, |heap, class, blocks| {
         // SAFETY: the blocks have left a bin of this heap and class.
-        table::get(heap).inspect(|heap| unsafe { heap.put_idle(class, blocks) });
+        table::get(heap).inspect(|heap| unsafe { heap.deallocate_idle(class, blocks) });
     });
-    if cause == Trigger::Idle {
+    if trigger == Trigger::Idle {
         thread_cache::close_all();
     }
     outcome(freed, "no thread has blocks to spare")
 }
 
-fn stashes(cause: Trigger, _: OwnedCache) -> Outcome {
-    let all = cause != Trigger::Idle;
-    on_each_heap("no stash has blocks to spare", |heap| heap.depot.drain_stashes(all))
+/// When a busy thread finds the caches' budget spent, idle threads give up their part of it.
+#[inline]
+pub(super) fn relieve_cache_shortage(own: OwnedCache) {
+    /// In microseconds, as is `DUE`.
+    const SHORTEST_PAUSE: u64 = 20_000;
+    const PAUSE_PER_RUN_TIME: u64 = 50;
+    static DUE: AtomicU64 = AtomicU64::new(0);
+    if thread_cache::take_shortage(|| sys::coarse_now().as_micros() as u64 >= DUE.load(Relaxed)) {
+        let began = sys::now().as_micros() as u64;
+        DUE.store(began + SHORTEST_PAUSE, Relaxed);
+        let _ = thread_caches(Trigger::Idle, own);
+        let took = sys::now().as_micros() as u64 - began;
+        DUE.store(began + SHORTEST_PAUSE.max(took * PAUSE_PER_RUN_TIME), Relaxed);
+    }
 }
 
-fn free_memory(cause: Trigger, _: OwnedCache) -> Outcome {
-    on_each_heap("no back end has resident memory to spare", |heap| {
-        let store = heap.store();
-        let goal = if cause == Trigger::Idle { store.idle.load(Relaxed) } else { usize::MAX };
-        if goal > 0 { store.backend.release(goal) } else { 0 }
+fn transfer_caches(trigger: Trigger, _: OwnedCache) -> Outcome {
+    on_each_heap("no transfer cache has blocks to spare", |heap| {
+        heap.central.drain_transfer_caches(&heap.pages, trigger != Trigger::Idle)
     })
 }
 
-fn slab_pages(cause: Trigger, _: OwnedCache) -> Outcome {
-    on_each_heap("no slab has free pages to spare", |heap| {
-        let depot = &heap.depot;
-        if cause != Trigger::Idle {
-            depot.advance_tick();
-            return depot.sweep();
+fn free_memory(trigger: Trigger, _: OwnedCache) -> Outcome {
+    let backends = || table::all().map(|heap| heap.pages.backend);
+    let freed = match trigger {
+        Trigger::Idle => {
+            table::shards().map(|shard| shard.release_idle()).sum::<usize>()
+                + backends().map(|backend| backend.release(backend.take_idle())).sum::<usize>()
+                + arenas::release_idle()
         }
-        let (census, used) = (depot.census(), heap.store().quotas.node.used());
-        let slack = census.slack - census.released;
-        let released = if slack > TOLERATED_SLACK.max(used / 16) { depot.sweep() } else { 0 };
-        depot.advance_tick();
+        _ => {
+            table::shards().map(|shard| shard.release(usize::MAX)).sum::<usize>()
+                + backends().map(|backend| backend.release(usize::MAX)).sum::<usize>()
+                + arenas::release(usize::MAX)
+        }
+    };
+    outcome(freed, "no page heap or arena has resident memory to spare")
+}
+
+fn slab_pages(trigger: Trigger, _: OwnedCache) -> Outcome {
+    let Footprint { live, slack, .. } = Footprint::now();
+    let is_tolerated = slack <= TOLERATED_SLACK.max(live / 16).max(conditions::kept());
+    on_each_heap("no slab has free pages to spare", |heap| {
+        if trigger != Trigger::Idle {
+            heap.central.advance_tick();
+            return heap.central.sweep(&heap.pages, usize::MAX);
+        }
+        let released = if is_tolerated { 0 } else { heap.central.sweep(&heap.pages, usize::MAX) };
+        heap.central.advance_tick();
         released
     })
 }
 
-fn regions(cause: Trigger, _: OwnedCache) -> Outcome {
-    if matches!(cause, Trigger::Idle | Trigger::SoftLimit) {
-        return Err("address space is kept until a trim or a failure");
+fn regions(trigger: Trigger, _: OwnedCache) -> Outcome {
+    if matches!(trigger, Trigger::Idle | Trigger::SoftLimit) {
+        return Err("segments that have lost their pages are unmapped already");
     }
-    on_each_heap("no region is empty", |heap| heap.store().backend.release_regions())
+    on_each_heap("no region is empty", |heap| {
+        let segments: usize = heap.pages.shards().map(|shard| shard.release_segments()).sum();
+        segments + heap.pages.backend.release_regions()
+    })
 }

@@ -1,62 +1,67 @@
-//! What happens when a heap takes fresh pages: retained memory goes first, so that keeping it never
-//! raises the peak by much, and never brings the process near a limit.
+//! Before the process grows past its peak, it releases what it holds idle: in shards that are not
+//! being used, then in those that are, then in slabs.
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::heap::{Heap, PROCESS, table};
-use crate::sys::sync::AtomicBool;
-use crate::thread_cache;
-use crate::topology;
+use crate::base::quota::PROCESS;
+use crate::heap::{Footprint, Growth, Shard, conditions, table};
+use crate::thread_cache::OwnedCache;
 
-const REVIEW_EVERY: usize = 1 << 20;
-/// From this resident size on, the heap is worth a scavenger and a look at the cgroup.
-const LARGE: usize = 32 << 20;
-/// A growing heap may retain this much beyond its peak, or a quarter of the peak.
-const SLACK: usize = 64 << 20;
+/// Idle memory may take the process this far past its peak, and an eighth of that peak.
+const ALLOWANCE: usize = 8 << 20;
+/// Less is not worth a system call.
+const LEAST_RELEASE: usize = 2 << 20;
 
-static IS_LARGE: AtomicBool = AtomicBool::new(false);
-/// The resident size above which nothing is retained, for the cgroup's sake.
-static CGROUP_CEILING: AtomicUsize = AtomicUsize::new(usize::MAX);
+/// The most that has been live when the process grew.
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+/// The slack that the last sweep could not release.
+static STUCK_SLACK: AtomicUsize = AtomicUsize::new(0);
 
-#[inline]
-pub(super) fn is_large() -> bool {
-    IS_LARGE.load(Relaxed)
-}
-
-/// The free memory that all back ends keep resident.
-pub(super) fn retained() -> usize {
-    table::all().map(|heap| heap.store().backend.retained()).sum()
-}
-
-#[inline]
-pub(super) fn review(heap: &Heap) {
-    if heap.store().growth.fresh.load(Relaxed) >= REVIEW_EVERY {
-        make_room(heap);
-    }
-}
-
+/// Follows `growth`, before its owner has touched the new pages.
 #[cold]
-fn make_room(heap: &Heap) {
-    let growth = &heap.store().growth;
-    growth.fresh.store(0, Relaxed);
-    heap.depot.drain_stashes(false);
-    let (used, retained) = (PROCESS.used(), retained());
-    if used + retained >= LARGE && !is_large() && !IS_LARGE.swap(true, Relaxed) {
-        thread_cache::look_for_threads();
-        // The rest of the limit is for stacks, code, page tables and the page cache.
-        topology::memory_limit().inspect(|limit| CGROUP_CEILING.store(limit / 4 * 3, Relaxed));
+pub(super) fn review(growth: Growth, own: OwnedCache) {
+    let footprint = Footprint::now();
+    let peak = PEAK.fetch_max(footprint.live, Relaxed).max(footprint.live);
+    let idle = footprint.idle().saturating_sub(conditions::kept());
+    if idle < LEAST_RELEASE {
+        return;
     }
-    let mut ceiling = CGROUP_CEILING.load(Relaxed).min(PROCESS.limit().unwrap_or(usize::MAX));
-    // Pages that were released and are wanted again show that the holes between blocks are part of
-    // the working set. Releasing others in exchange would fault for ever.
-    if growth.novel.swap(0, Relaxed) > 0 {
-        let peak = PROCESS.peak();
-        ceiling = ceiling.min(peak + SLACK.max(peak / 4));
+    // So much was idle and yet did not serve: cached blocks keep slabs that cut it into pieces.
+    if let Some(heap) =
+        table::get(own.heap).filter(|_| growth == Growth::Addresses && idle > ALLOWANCE)
+    {
+        // SAFETY: the heap is the cache's.
+        unsafe { own.empty(heap) };
+        heap.central.drain_transfer_caches(&heap.pages, true);
     }
-    let mut excess = (used + retained).saturating_sub(ceiling).min(retained);
-    for heap in table::all() {
+    let held = footprint.live + idle;
+    // The rest of the cgroup's limit is for stacks, code, page tables and the page cache.
+    let cgroup = if held > ALLOWANCE { conditions::memory() / 4 * 3 } else { usize::MAX };
+    let past_limit = held.saturating_sub(cgroup.min(PROCESS.limit().unwrap_or(usize::MAX)));
+    let mut excess = held.saturating_sub(peak + peak / 8 + ALLOWANCE).max(past_limit);
+    // A shard that takes back pages it has released needs the holes between its blocks. Releasing
+    // those in exchange would fault for ever.
+    let active_too = growth == Growth::Addresses || past_limit > 0;
+    let mut release = |shard: &Shard| {
         if excess > 0 {
-            excess = excess.saturating_sub(heap.store().backend.release(excess));
+            excess = excess.saturating_sub(shard.release(excess.max(LEAST_RELEASE)));
         }
+    };
+    table::shards().filter(|shard| !shard.take_activity()).for_each(&mut release);
+    table::shards().filter(|_| active_too).for_each(release);
+    let stuck = STUCK_SLACK.fetch_min(footprint.slack, Relaxed);
+    if excess > 0 && footprint.slack > stuck + LEAST_RELEASE.max(stuck / 8) {
+        sweep(excess.max(2 * LEAST_RELEASE));
+    }
+}
+
+fn sweep(mut goal: usize) {
+    for heap in table::all() {
+        heap.central.drain_transfer_caches(&heap.pages, false);
+        heap.central.advance_tick();
+        goal = goal.saturating_sub(heap.central.sweep(&heap.pages, goal));
+    }
+    if goal > 0 {
+        STUCK_SLACK.store(Footprint::now().slack, Relaxed);
     }
 }

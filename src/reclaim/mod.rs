@@ -9,72 +9,92 @@
 
 mod builtin;
 mod growth;
-mod lookout;
+mod limits;
 mod pass;
 mod pressure;
+mod release_tick;
 mod run;
 mod scavenger;
+mod trim;
 mod user;
 
-pub(crate) use lookout::note_visit;
+pub(crate) use limits::{apply_settings, follow_cgroup, set_limit, set_soft_limit};
 pub(crate) use pass::Trigger;
 pub use pass::{Pass, Phase};
-pub(crate) use pressure::store_soft_limit;
 pub use pressure::{pressure, soft_limit};
+pub(crate) use release_tick::note_visit;
 pub(crate) use run::run_builtin;
-pub(crate) use scavenger::{before_slow_path, set_period, wake_scavenger};
-pub(crate) use user::run_all;
-pub use user::{Registration, register};
+pub(crate) use scavenger::{before_slow_path, note_thread_exit, start_scavenger};
+pub(crate) use trim::trim;
+#[cfg(any(feature = "preload", feature = "override-malloc"))]
+pub(crate) use trim::trim_if_worthwhile;
+pub use user::Registration;
 
-use crate::heap::Heap;
+use crate::heap::{Growth, conditions};
 use crate::sys::ForkPhase;
+use crate::thread_cache::{OwnedCache, with_reentry_guard};
 
-/// Whether the heap has enough at stake for a scavenger, and has none.
-#[inline]
-fn lacks_scavenger() -> bool {
-    scavenger::is_absent() && (growth::is_large() || pressure())
+/// Adds a pass. It runs in [`trim`](crate::trim), and on a background thread when the soft limit
+/// is passed; a panic on that thread aborts the process.
+///
+/// ```
+/// use nodalloc::reclaim::{self, Phase};
+/// use std::sync::Mutex;
+///
+/// static THUMBNAILS: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+/// THUMBNAILS.lock().unwrap().resize(1 << 20, 7);
+///
+/// let drop_them = |_goal| std::mem::take(&mut *THUMBNAILS.lock().unwrap()).capacity();
+/// reclaim::register("thumbnails", Phase::Program, 0, drop_them).keep();
+///
+/// nodalloc::trim();
+/// assert!(THUMBNAILS.lock().unwrap().is_empty());
+/// ```
+pub fn register(name: &str, phase: Phase, priority: i32, pass: impl Pass) -> Registration {
+    let registration = user::register(name, phase, priority, pass);
+    with_reentry_guard(start_scavenger);
+    registration
 }
 
-/// Follows the slow path of an allocation of `size` bytes on `heap`, behind the re-entry guard.
+/// Follows the slow path of an allocation of `size` bytes, behind the re-entry guard. `own` is any
+/// of this thread's caches.
 #[inline]
-pub(crate) fn after_allocation(heap: &Heap, size: usize) {
-    growth::review(heap);
-    if lacks_scavenger() {
-        scavenger::start();
-        lookout::note_allocation(size);
+pub(crate) fn after_allocation(own: OwnedCache, size: usize, growth: Option<Growth>) {
+    if let Some(growth @ (Growth::Pages | Growth::Addresses)) = growth {
+        growth::review(growth, own);
     }
-    scavenger::wake_scavenger();
-    pressure::relieve();
+    if !conditions::has_scavenger() {
+        release_tick::note_allocation(size);
+    }
+    builtin::relieve_cache_shortage(own);
+    scavenger::note_activity();
+    if pressure::claim_run() {
+        scavenger::run_relief();
+    }
 }
 
 /// Follows the slow path of a free of `size` bytes, behind the re-entry guard.
 #[inline]
-pub(crate) fn after_free(size: usize, may_start_thread: impl FnOnce() -> bool) {
-    scavenger::wake_scavenger();
+pub(crate) fn after_free(size: usize) {
+    scavenger::note_activity();
     pressure::update();
-    if lacks_scavenger() && (lookout::note_free(size) || pressure()) {
-        after_burst(may_start_thread());
-    }
-}
-
-#[cold]
-fn after_burst(may_start_thread: bool) {
-    scavenger::look_for_threads();
-    if may_start_thread {
-        scavenger::start();
-    }
-    if scavenger::is_absent() {
-        lookout::begin();
+    if !conditions::has_scavenger() && scavenger::period().is_some() {
+        release_tick::note_free(size);
     }
 }
 
 /// # Safety
 /// As [`ForkPhase::apply`].
 pub(crate) unsafe fn on_fork(phase: ForkPhase) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller pairs the phases.
     unsafe { user::on_fork(phase) };
-    if phase == ForkPhase::Child {
-        scavenger::forget_thread();
-        pressure::forget_thread();
-    }
 }
+
+/// For a forked child, which has none of its parent's threads.
+pub(crate) fn forget_threads() {
+    scavenger::forget_thread();
+    pressure::forget_thread();
+}
+
+#[cfg(nodalloc_loom)]
+pub(crate) use scavenger::reset;

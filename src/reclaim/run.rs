@@ -1,6 +1,6 @@
 //! Running passes in order, and telling the channel what each did.
 
-use super::builtin::{self, BUILTIN, Builtin};
+use super::builtin::{BUILTIN, Builtin};
 use super::pass::{Outcome, Phase, Trigger};
 use crate::base::debug::{self, Event, Level, Name};
 use crate::base::units::Bytes;
@@ -12,42 +12,44 @@ use crate::toolkit::backend::{Span, SpanState};
 
 /// One run through the list.
 pub(super) struct Run {
-    cause: Trigger,
+    trigger: Trigger,
     /// The bytes that have gone back to the kernel so far.
     released: usize,
 }
 
 impl Run {
-    pub(super) fn begin(cause: Trigger) -> Self {
+    pub(super) fn begin(trigger: Trigger) -> Self {
         print_maps("before");
-        if cause == Trigger::Idle {
-            builtin::note_idle();
+        if trigger == Trigger::Idle {
+            table::shards().for_each(|shard| shard.begin_round());
         }
-        Self { cause, released: 0 }
+        Self { trigger, released: 0 }
     }
 
+    #[inline(never)]
     pub(super) fn step(&self, pass: Name, work: impl FnOnce() -> Outcome) -> usize {
         let started = sys::now();
         let outcome = work();
-        let cause = match self.cause {
+        let cause = match self.trigger {
             Trigger::Idle => "idle memory",
             Trigger::Trim => "trim",
             Trigger::SoftLimit => "soft limit",
             Trigger::Failure => "failing allocation",
         };
         // A busy program's empty rounds would push everything else out of the ring.
-        if self.cause != Trigger::Idle || outcome.is_ok() || debug::prints(Level::Decisions) {
+        if self.trigger != Trigger::Idle || outcome.is_ok() || debug::prints(Level::Decisions) {
             let took = sys::now().saturating_sub(started);
-            debug::emit(match outcome {
+            let event = match outcome {
                 Ok(freed) => Event::PassRan { pass, cause, freed: Bytes(freed), took },
                 Err(reason) => Event::PassSkipped { pass, reason },
-            });
+            };
+            debug::emit_as(event, self.trigger == Trigger::Idle);
         }
         outcome.unwrap_or(0)
     }
 
     pub(super) fn builtin(&mut self, pass: &Builtin, own: OwnedCache) {
-        let run = || thread_cache::with_reentry_guard(|| (pass.run)(self.cause, own));
+        let run = || thread_cache::with_reentry_guard(|| (pass.run)(self.trigger, own));
         let freed = self.step(Name::new(pass.name), run);
         if pass.phase == Phase::Pages {
             self.released += freed;
@@ -56,6 +58,9 @@ impl Run {
 
     pub(super) fn end(self) -> usize {
         print_maps("after");
+        if self.trigger != Trigger::Idle {
+            thread_cache::with_reentry_guard(|| table::shards().for_each(|shard| shard.refund()));
+        }
         super::pressure::update();
         thread_cache::with_reentry_guard(history::note_release);
         self.released
@@ -63,8 +68,8 @@ impl Run {
 }
 
 /// Runs the built-in passes until `is_enough`. `own` is any of this thread's caches.
-pub(crate) fn run_builtin(cause: Trigger, own: OwnedCache, mut is_enough: impl FnMut() -> bool) {
-    let mut run = Run::begin(cause);
+pub(crate) fn run_builtin(trigger: Trigger, own: OwnedCache, mut is_enough: impl FnMut() -> bool) {
+    let mut run = Run::begin(trigger);
     for pass in &BUILTIN {
         run.builtin(pass, own);
         if is_enough() {
@@ -74,15 +79,16 @@ pub(crate) fn run_builtin(cause: Trigger, own: OwnedCache, mut is_enough: impl F
     run.end();
 }
 
+#[inline(never)]
 fn print_maps(when: &str) {
     if !debug::prints(Level::Maps) {
         return;
     }
     for heap in table::all() {
-        let (node, role) = (heap.key.node, heap.key.role);
-        sys::print_line(format_args!("memory map {when} reclaiming, node {node}, {role:?} heap:"));
+        let (node, id) = (heap.key.node, heap.id().0);
+        sys::print_line(format_args!("memory map {when} reclaiming, node {node}, heap {id}:"));
         thread_cache::with_reentry_guard(|| {
-            heap.store().each_span(|Span { address, size, state }| {
+            heap.pages.each_span(|Span { address, size, state }| {
                 let state = match state {
                     SpanState::InUse => "in use",
                     SpanState::Retained => "free, resident",

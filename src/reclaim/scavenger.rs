@@ -3,53 +3,57 @@
 //! One round marks what is free, and the next releases what has stayed so. A round closes every
 //! bin, so any later use of the allocator reaches a slow path and says so. After two rounds
 //! without one there is nothing left to release, and the thread sleeps until there is.
+//!
+//! The thread lives while the program has several, or has passes for a soft limit to run. It is
+//! never started inside an allocation, whose caller may hold a lock that starting it takes.
 
-use core::sync::atomic::{AtomicU64, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use core::time::Duration;
 
-use super::lookout;
 use super::pass::Trigger;
 use super::run::run_builtin;
+use super::{limits, pressure, release_tick, user};
 use crate::base::debug::{self, Event};
-use crate::heap::PROCESS;
-use crate::sys::{self, sync, sync::AtomicU32};
-use crate::thread_cache::{self, OwnedCache};
+use crate::base::quota::PROCESS;
+use crate::heap::{self, Footprint, conditions, table};
+use crate::sys::sync::{self, AtomicU32};
+use crate::thread_cache::{self, OwnedCache, threads};
 use crate::topology::Topology;
+use crate::{process, sys};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 /// A heap that holds no more than this is not worth a round.
 const SMALLEST_HEAP: usize = 4 << 20;
+/// How long the thread waits for the program to start another before it leaves.
+const LINGER: Duration = Duration::from_millis(20);
 
-/// There is no thread, and there may be one.
 const ABSENT: u32 = 0;
-/// There will be no thread.
-const UNWANTED: u32 = 1;
 /// A slow path has run since the last round began.
-const BUSY: u32 = 2;
-const QUIET: u32 = 3;
-const ASLEEP: u32 = 4;
+const BUSY: u32 = 1;
+const QUIET: u32 = 2;
+const ASLEEP: u32 = 3;
 
-static STATE: AtomicU32 = AtomicU32::new(UNWANTED);
-/// In milliseconds, as is the next.
-static PERIOD: AtomicU64 = AtomicU64::new(0);
-static NEXT_ROUND: AtomicU64 = AtomicU64::new(u64::MAX);
+static STATE: AtomicU32 = AtomicU32::new(ABSENT);
+/// Changes when the thread has something to look at.
+static BELL: AtomicU32 = AtomicU32::new(0);
+static RELIEF_IS_WANTED: AtomicBool = AtomicBool::new(false);
+/// In milliseconds. 0 before the first slow path.
+static NEXT_ROUND: AtomicU64 = AtomicU64::new(0);
 
 fn milliseconds(time: Duration) -> u64 {
     time.as_secs().min(u32::MAX.into()) * 1000 + u64::from(time.subsec_millis())
 }
 
-/// Turns releasing on.
-pub(crate) fn set_period(period: Duration) {
-    let period = milliseconds(period.max(SHORTEST_PERIOD));
-    PERIOD.store(period, Relaxed);
-    NEXT_ROUND.store(milliseconds(sys::coarse_now()) + period, Relaxed);
-    STATE.store(ABSENT, Relaxed);
+#[inline]
+pub(super) fn period() -> Option<Duration> {
+    Some(process::existing()?.config().release_after?.max(SHORTEST_PERIOD))
 }
 
 fn round(own: OwnedCache) {
     Topology::current().refresh();
-    lookout::note_round();
-    if PROCESS.used() + super::growth::retained() > SMALLEST_HEAP {
+    limits::follow_cgroup();
+    release_tick::note_round();
+    if PROCESS.used() + heap::retained() > SMALLEST_HEAP {
         run_builtin(Trigger::Idle, own, || false);
     }
 }
@@ -57,19 +61,22 @@ fn round(own: OwnedCache) {
 /// Runs a round if one is due and no thread does that. The caller is behind the re-entry guard.
 #[inline]
 pub(crate) fn before_slow_path(own: OwnedCache) {
-    if STATE.load(Relaxed) >= BUSY {
-        return;
-    }
-    let (now, due) = (milliseconds(sys::coarse_now()), NEXT_ROUND.load(Relaxed));
-    if now >= due {
-        catch_up(own, now, due);
+    if !conditions::has_scavenger() {
+        let (now, due) = (milliseconds(sys::coarse_now()), NEXT_ROUND.load(Relaxed));
+        if now >= due {
+            catch_up(own, now, due);
+        }
     }
 }
 
 #[cold]
+#[inline(never)]
 fn catch_up(own: OwnedCache, now: u64, due: u64) {
-    let period = PERIOD.load(Relaxed);
-    if NEXT_ROUND.compare_exchange(due, now + period, Relaxed, Relaxed).is_ok() {
+    let period = period().map(milliseconds);
+    let next = period.map_or(u64::MAX, |period| now + period);
+    if NEXT_ROUND.compare_exchange(due, next, Relaxed, Relaxed).is_ok()
+        && let Some(period) = period.filter(|_| due != 0)
+    {
         round(own);
         // No slow path for a whole period: what the round has marked has been idle that long.
         if now - due >= period {
@@ -78,68 +85,123 @@ fn catch_up(own: OwnedCache, now: u64, due: u64) {
     }
 }
 
-/// Whether idle memory is released, and only by slow paths so far.
-#[inline]
-pub(super) fn is_absent() -> bool {
-    STATE.load(Relaxed) == ABSENT
+fn is_wanted() -> bool {
+    let has_heaps = || table::all().any(|heap| heap.key.role.is_counted);
+    let releases = threads::are_several() && period().is_some() && has_heaps();
+    releases || user::any() && PROCESS.soft_limit().is_some() && !threads::is_deserted()
 }
 
-/// Looks for other threads, at most once between two rounds.
-pub(super) fn look_for_threads() {
-    static LOOKED_BEFORE: AtomicU64 = AtomicU64::new(0);
-    let round = NEXT_ROUND.load(Relaxed);
-    if LOOKED_BEFORE.swap(round, Relaxed) != round {
-        thread_cache::look_for_threads();
+fn goes(from: u32, to: u32) -> bool {
+    STATE.compare_exchange(from, to, SeqCst, SeqCst).is_ok()
+}
+
+/// Starts the thread if it is wanted. The caller is behind the re-entry guard, and holds none of
+/// the C library's locks.
+pub(crate) fn start_scavenger() {
+    static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+    if STATE.load(SeqCst) == ABSENT && is_wanted() && goes(ABSENT, BUSY) {
+        conditions::set_has_scavenger(true);
+        if !sys::spawn(c"nodalloc-idle", scavenge) {
+            forget_thread();
+            let (problem, remedy) = ("cannot start a thread", "slow paths release idle memory");
+            if !HAS_FAILED.swap(true, Relaxed) {
+                debug::emit(Event::Fallback { node: None, problem, remedy });
+            }
+        }
     }
 }
 
-/// Starts the thread, if the process has others.
-#[inline]
-pub(super) fn start() {
-    if is_absent() && thread_cache::has_threads() {
-        spawn();
-    }
-}
-
-#[cold]
-fn spawn() {
-    let is_first = STATE.compare_exchange(ABSENT, BUSY, Relaxed, Relaxed).is_ok();
-    if is_first && !sys::spawn(c"nodalloc-idle", scavenge) {
-        STATE.store(UNWANTED, Relaxed);
-        let (problem, remedy) = ("cannot start a thread", "slow paths release idle memory");
-        debug::emit(Event::Fallback { node: None, problem, remedy });
-    }
+fn ring() {
+    BELL.fetch_add(1, SeqCst);
+    sync::futex_wake(&BELL, 1);
 }
 
 /// Tells the thread that there may be work.
 #[inline]
-pub(crate) fn wake_scavenger() {
-    let announce = |state| (state >= QUIET).then_some(BUSY);
-    if STATE.fetch_update(SeqCst, SeqCst, announce) == Ok(ASLEEP) {
-        sync::futex_wake(&STATE, 1);
+pub(super) fn note_activity() {
+    if STATE.fetch_update(SeqCst, SeqCst, |state| (state >= QUIET).then_some(BUSY)) == Ok(ASLEEP) {
+        ring();
+    }
+}
+
+/// Follows the exit of one of the program's threads.
+pub(crate) fn note_thread_exit() {
+    if STATE.load(SeqCst) != ABSENT && !threads::are_several() {
+        ring();
+    }
+}
+
+/// Sees to a run for the soft limit that the caller has claimed.
+#[cold]
+pub(super) fn run_relief() {
+    RELIEF_IS_WANTED.store(true, SeqCst);
+    if STATE.load(SeqCst) != ABSENT {
+        ring();
+    } else if RELIEF_IS_WANTED.swap(false, SeqCst) {
+        pressure::run_here();
+    }
+}
+
+fn launch_relief() {
+    // The program's passes may block, so they get a thread of their own.
+    let is_launched = || user::any() && sys::spawn(c"nodalloc-relief", pressure::run_in_background);
+    if RELIEF_IS_WANTED.swap(false, SeqCst) && !is_launched() {
+        pressure::run_here();
     }
 }
 
 extern "C" fn scavenge() {
-    let goes = |from, to| STATE.compare_exchange(from, to, SeqCst, SeqCst).is_ok();
     thread_cache::with_reentry_guard(|| {
+        let next_round = || period().map(|period| sys::now().saturating_add(period));
+        let mut due = next_round();
         loop {
-            sync::sleep(Duration::from_millis(PERIOD.load(Relaxed)));
-            let was_quiet = STATE.swap(QUIET, SeqCst) == QUIET;
-            round(thread_cache::current());
-            if was_quiet && goes(QUIET, ASLEEP) {
-                // A process whose last thread has exited must not live on for this one.
-                if thread_cache::is_deserted() && goes(ASLEEP, ABSENT) {
-                    return;
-                }
-                while STATE.load(SeqCst) == ASLEEP {
-                    sync::futex_wait(&STATE, ASLEEP, None);
-                }
+            let seen = BELL.load(SeqCst);
+            launch_relief();
+            if due.is_some_and(|due| sys::now() >= due) {
+                let was_quiet = STATE.swap(QUIET, SeqCst) == QUIET;
+                round(thread_cache::current());
+                due = if was_quiet && goes(QUIET, ASLEEP) { None } else { next_round() };
+            } else if due.is_none() && STATE.load(SeqCst) != ASLEEP {
+                due = next_round();
+            }
+            if is_wanted() {
+                sync::futex_wait(&BELL, seen, due.map(|due| due.saturating_sub(sys::now())));
+            } else if leaves() {
+                return;
             }
         }
     });
 }
 
+/// Makes the process single again, unless it soon starts another thread.
+fn leaves() -> bool {
+    let starts = threads::starts();
+    sync::sleep(LINGER);
+    if threads::starts() != starts {
+        return false;
+    }
+    conditions::set_has_scavenger(false);
+    // Nobody may come for what the threads have left.
+    if period().is_some() && Footprint::now().idle() + thread_cache::capacity() > 4 * SMALLEST_HEAP
+    {
+        (0..2).for_each(|_| round(thread_cache::current()));
+    }
+    NEXT_ROUND.store(0, Relaxed);
+    STATE.store(ABSENT, SeqCst);
+    launch_relief();
+    let stays = is_wanted() && goes(ABSENT, BUSY);
+    if stays {
+        conditions::set_has_scavenger(true);
+    }
+    !stays
+}
+
 pub(super) fn forget_thread() {
-    let _ = STATE.fetch_update(Relaxed, Relaxed, |state| (state >= BUSY).then_some(ABSENT));
+    conditions::set_has_scavenger(false);
+    STATE.store(ABSENT, SeqCst);
+}
+
+#[cfg(nodalloc_loom)]
+pub(crate) fn reset() {
+    NEXT_ROUND.store(0, Relaxed);
 }

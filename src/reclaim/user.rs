@@ -54,23 +54,7 @@ impl core::fmt::Debug for Registration {
     }
 }
 
-/// Adds a pass. It runs in [`trim`](crate::trim), and on a background thread when the soft limit
-/// is passed; a panic on that thread aborts the process.
-///
-/// ```
-/// use nodalloc::reclaim::{self, Phase};
-/// use std::sync::Mutex;
-///
-/// static THUMBNAILS: Mutex<Vec<u8>> = Mutex::new(Vec::new());
-/// THUMBNAILS.lock().unwrap().resize(1 << 20, 7);
-///
-/// let drop_them = |_goal| std::mem::take(&mut *THUMBNAILS.lock().unwrap()).capacity();
-/// reclaim::register("thumbnails", Phase::Program, 0, drop_them).keep();
-///
-/// nodalloc::trim();
-/// assert!(THUMBNAILS.lock().unwrap().is_empty());
-/// ```
-pub fn register(name: &str, phase: Phase, priority: i32, pass: impl Pass) -> Registration {
+pub(super) fn register(name: &str, phase: Phase, priority: i32, pass: impl Pass) -> Registration {
     let order = (phase, Reverse(priority));
     let entry = Arc::new(Entry { name: name.into(), order, pass: Box::new(pass) });
     with_passes(|passes| {
@@ -96,11 +80,11 @@ impl Drop for UserPassRunning {
 
 /// Runs the built-in passes and the program's in one order. `goal` says how much is still wanted
 /// from a phase. Returns the bytes released to the kernel.
-pub(crate) fn run_all(cause: Trigger, goal: impl Fn(Phase) -> usize) -> usize {
+pub(super) fn run_all(trigger: Trigger, goal: impl Fn(Phase) -> usize) -> usize {
     // A pass that trims gets the built-in passes only.
     let builtin_only = InUserPass::get() != 0 || !any();
     let passes = if builtin_only { Vec::new() } else { with_passes(|passes| passes.clone()) };
-    let mut run = Run::begin(cause);
+    let mut run = Run::begin(trigger);
     let mut builtin = BUILTIN.iter().peekable();
     for entry in passes.iter().map(Some).chain([None]) {
         let is_due = |order| entry.is_none_or(|entry| order <= entry.order);
@@ -124,6 +108,6 @@ pub(crate) fn run_all(cause: Trigger, goal: impl Fn(Phase) -> usize) -> usize {
 /// # Safety
 /// As [`ForkPhase::apply`].
 pub(super) unsafe fn on_fork(phase: ForkPhase) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller pairs the phases.
     unsafe { phase.apply(&PASSES) }
 }

@@ -4,16 +4,16 @@
 //! that the quotas have been charged and no block uses. Small blocks draw on it and return to it.
 
 use core::alloc::{GlobalAlloc, Layout};
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 use std::alloc::System;
 
-use super::route::Target;
 use super::slow::{self, Request};
 use super::start::Caller;
-use crate::heap::{self, AllocHint, Role, table};
+use crate::heap::{self, AllocHint, system};
 use crate::sys;
-use crate::thread_cache::{self, OwnedCache, SMALL_MAX, Watchers};
+use crate::thread_cache::{self, HeapId, OwnedCache, SMALL_MAX, Watchers};
+use crate::toolkit::backend::Block;
 
 pub(crate) const IS_ON: bool = !sys::MAPS_PAGES;
 
@@ -36,64 +36,59 @@ fn settle(cache: OwnedCache, old: usize, new: usize) -> bool {
 /// Follows a slow path.
 fn restore_credit() {
     let cache = thread_cache::current();
-    if let Some(heap) = table::get(cache.heap).filter(|heap| heap.key.role == Role::System) {
-        let change = (cache.credit.load(Relaxed), CREDIT);
-        if heap
-            .store()
-            .quotas
-            .resize(change, crate::base::quota::Overdraft::Refused, || Some(()))
-            .is_some()
-        {
-            cache.credit.store(CREDIT, Relaxed);
-        }
+    if cache.heap == HeapId::SYSTEM
+        && system::charge(cache.credit.load(Relaxed), CREDIT, || Some(())).is_some()
+    {
+        cache.credit.store(CREDIT, Relaxed);
     }
 }
 
 #[inline]
-pub(crate) fn allocate(layout: Layout, zeroed: bool, caller: &Caller) -> Option<NonNull<u8>> {
-    let cache = thread_cache::current();
+pub(super) fn allocate(request: Request, caller: &Caller) -> Option<Block> {
+    let (cache, layout, zeroed) =
+        (thread_cache::current(), request.layout, request.hint == AllocHint::Zeroed);
     if settle(cache, 0, layout.size()) {
         // SAFETY: the global allocator's callers ask for no empty blocks.
         let block =
             unsafe { if zeroed { System.alloc_zeroed(layout) } else { System.alloc(layout) } };
-        if !block.is_null() {
-            return NonNull::new(block);
+        if let Some(start) = NonNull::new(block) {
+            return Some(Block { start, fresh: 0..if zeroed { layout.size() } else { 0 } });
         }
         cache.credit.store(cache.credit.load(Relaxed) + layout.size(), Relaxed);
     }
-    let request = Request { layout, hint: AllocHint::zeroed_if(zeroed), target: Target::Ambient };
     slow::allocate(request, caller).inspect(|_| restore_credit())
 }
 
 /// # Safety
 /// `block` is a live block of ours with this layout, and is not used again.
 #[inline]
-pub(crate) unsafe fn free(block: *mut u8, layout: Layout) {
-    // SAFETY: the caller's promise; a block that is not on the map is the system's.
+pub(super) unsafe fn deallocate(block: *mut u8, layout: Layout) {
+    // SAFETY: the caller gives up the block; one that is not on the map is the system's.
     unsafe {
         if heap::find(block.addr()).is_none() && settle(thread_cache::current(), layout.size(), 0) {
             return System.dealloc(block, layout);
         }
-        slow::free(block, layout);
+        slow::deallocate(block, Some(layout));
     }
     restore_credit();
 }
 
-/// Resizes a small block. Null means that it is unchanged, and needs the general path.
+/// Resizes a small block. `None` means that it is unchanged, and needs the general path.
 ///
 /// # Safety
 /// As [`GlobalAlloc::realloc`].
-#[inline]
-pub(crate) unsafe fn resize(block: *mut u8, old: Layout, size: usize) -> *mut u8 {
+#[inline(always)]
+pub(super) unsafe fn resize(block: *mut u8, old: Layout, new: Layout) -> Option<NonNull<u8>> {
+    (IS_ON && old.align() == new.align()).then_some(())?;
     let cache = thread_cache::current();
     let credit = cache.credit.load(Relaxed);
-    if heap::find(block.addr()).is_some() || !settle(cache, old.size(), size) {
+    if heap::find(block.addr()).is_some() || !settle(cache, old.size(), new.size()) {
         restore_credit();
-        return ptr::null_mut();
+        return None;
     }
-    // SAFETY: the caller's promise; a block that is not on the map is the system's.
-    let resized = unsafe { System.realloc(block, old, size) };
-    if resized.is_null() {
+    // SAFETY: the block is live with this layout, and being off the map it is the system's.
+    let resized = NonNull::new(unsafe { System.realloc(block, old, new.size()) });
+    if resized.is_none() {
         cache.credit.store(credit, Relaxed);
     }
     resized

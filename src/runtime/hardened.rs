@@ -9,11 +9,10 @@
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{fast, slow, start};
-use crate::heap::{self, Entry, table};
-use crate::process::ProcessState;
+use super::start;
+use crate::heap::{self, Entry, system, table};
 use crate::sys;
 
 pub(crate) const IS_ON: bool = cfg!(feature = "hardened");
@@ -24,10 +23,8 @@ const PIECE: usize = 4096;
 const CHECKED: usize = 4 << 20;
 
 /// Rule 1 needs fresh memory to be zero, which only our own mappings promise.
-static FREE_IS_ZERO: AtomicBool = AtomicBool::new(false);
-
-pub(crate) fn start(state: &ProcessState) {
-    FREE_IS_ZERO.store(sys::MAPS_PAGES && state.uses_only_builtins(), Relaxed);
+fn free_is_zero() -> bool {
+    sys::MAPS_PAGES && start::started().is_some_and(|state| state.uses_only_builtins())
 }
 
 fn padded(size: usize, align: usize) -> Option<Layout> {
@@ -52,15 +49,15 @@ impl Sealed {
     #[inline(always)]
     unsafe fn find(start: *mut u8) -> Option<Self> {
         let entry = heap::find(start.addr())?;
-        Some(Self { start, entry, room: entry.layout().size() - SEAL })
+        Some(Self { start, entry, room: entry.size() - SEAL })
     }
 
     /// The block that a caller claims to hold, and its size. `None` if it may be the system's.
     #[inline(always)]
     unsafe fn verify(start: *mut u8, claimed: Option<usize>) -> Option<(Self, usize)> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller has the block to itself, if it is one.
         let Some(block) = (unsafe { Self::find(start) }) else {
-            table::system().unwrap_or_else(|| {
+            system::node().unwrap_or_else(|| {
                 stop("foreign or double free", start, "is not a live block of this heap")
             });
             return None;
@@ -102,7 +99,7 @@ impl Sealed {
     #[inline(always)]
     unsafe fn checked_bytes(&self, range: core::ops::Range<usize>) -> &[u8] {
         let len = range.len().min(CHECKED);
-        // SAFETY: the caller's promise.
+        // SAFETY: the range is inside the block, which we have to ourselves.
         unsafe { core::slice::from_raw_parts(self.start.add(range.start), len) }
     }
 
@@ -110,7 +107,7 @@ impl Sealed {
     /// written do not become resident.
     #[inline(always)]
     unsafe fn wipe(&self, from: usize, to: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the range is inside the block, which we have to ourselves.
         let bytes = unsafe { core::slice::from_raw_parts_mut(self.start.add(from), to - from) };
         if bytes.len() <= PIECE { bytes.fill(0) } else { self.wipe_pages(bytes) }
     }
@@ -126,7 +123,7 @@ impl Sealed {
         let has_pages = !pages.is_empty();
         // SAFETY: these are whole pages of a live block of that heap.
         let discard = |heap: &heap::Heap| unsafe {
-            heap.store().backend.discard(NonNull::from(&mut *pages).cast(), pages.len())
+            heap.pages.discard(pages.as_ptr_range().start.addr()..pages.as_ptr_range().end.addr())
         };
         if has_pages && !table::get(self.entry.heap).is_some_and(discard) {
             wipe(pages);
@@ -141,16 +138,16 @@ fn stop(misuse: &str, block: *mut u8, detail: &str) -> ! {
     sys::die(format_args!("{misuse}: {block:p} {detail}"))
 }
 
-/// A sealed block from `obtain`, which is told the layout and whether to zero it.
+/// A sealed block from `allocate_plain`, which is told the layout and whether to zero it.
 #[inline(always)]
 pub(crate) fn allocate(
     layout: Layout,
     zeroed: bool,
-    obtain: impl FnOnce(Layout, bool) -> Option<NonNull<u8>>,
+    allocate_plain: impl FnOnce(Layout, bool) -> Option<NonNull<u8>>,
 ) -> Option<NonNull<u8>> {
-    let is_clean = FREE_IS_ZERO.load(Relaxed);
+    let is_clean = free_is_zero();
     let is_checked = is_clean && start::is_all_ours() && layout.size() <= CHECKED;
-    let start = obtain(padded(layout.size(), layout.align())?, zeroed && !is_checked)?;
+    let start = allocate_plain(padded(layout.size(), layout.align())?, zeroed && !is_checked)?;
     // SAFETY: the block has just been taken.
     unsafe { seal_new(start, layout.size(), is_clean) };
     Some(start)
@@ -172,46 +169,49 @@ unsafe fn seal_new(start: NonNull<u8>, size: usize, is_clean: bool) {
     }
 }
 
-/// Frees a block. C does not always know its `layout`.
+/// Checks and wipes a block, and has `release` free it, with its whole layout if the caller knows one.
 ///
 /// # Safety
 /// Nobody else is using `start`, if it is a live block.
 #[inline]
-pub(crate) unsafe fn free(start: *mut u8, layout: Option<Layout>) {
-    // SAFETY: the caller's promise; a verified block is live, and has room for its size.
+pub(super) unsafe fn deallocate(
+    start: *mut u8,
+    layout: Option<Layout>,
+    release: impl FnOnce(Option<Layout>),
+) {
+    // SAFETY: nobody else is using the block; a verified one is live, and has room for its size.
     unsafe {
-        let Some((block, size)) = Sealed::verify(start, layout.map(|it| it.size())) else {
-            let whole = layout.and_then(|it| padded(it.size(), it.align()));
-            return slow::free(start, whole.unwrap_or(Layout::new::<()>()));
-        };
-        if block.seal().swap(0, Relaxed) == 0 {
-            stop("double free", start, "is being freed by two threads");
+        if let Some((block, size)) = Sealed::verify(start, layout.map(|it| it.size())) {
+            if block.seal().swap(0, Relaxed) == 0 {
+                stop("double free", start, "is being freed by two threads");
+            }
+            block.wipe(0, size);
         }
-        block.wipe(0, size);
-        fast::free(start, block.entry.layout());
     }
+    release(layout.and_then(|it| padded(it.size(), it.align())));
 }
 
 /// The size that a live block of ours was asked for with.
 ///
 /// # Safety
-/// As [`free`].
+/// As [`deallocate`].
 #[allow(dead_code, reason = "only the C library asks")]
 pub(crate) unsafe fn size_of_block(start: *mut u8, claimed: Option<usize>) -> usize {
-    // SAFETY: the caller's promise.
+    // SAFETY: nobody else is using the block.
     unsafe { Sealed::verify(start, claimed) }.map_or(0, |(_, size)| size)
 }
 
-/// Gives a block the layout `new`, in place or in a block from `obtain`.
+/// Gives a block the layout `new`, in place or in a block from `allocate_plain`.
 ///
 /// # Safety
-/// As [`free`].
+/// As [`deallocate`].
 pub(crate) unsafe fn reallocate(
     start: *mut u8,
     (old, new): (Layout, Layout),
-    obtain: impl FnOnce(Layout, bool) -> Option<NonNull<u8>> + Copy,
+    allocate_plain: impl FnOnce(Layout, bool) -> Option<NonNull<u8>> + Copy,
+    free_old: impl FnOnce(),
 ) -> Option<NonNull<u8>> {
-    // SAFETY: the caller's promise; a verified block is live, and a new one does not overlap it.
+    // SAFETY: nobody else is using the block; a verified one is live, and a new one does not overlap it.
     unsafe {
         if let Some((block, size)) = Sealed::verify(start, Some(old.size()))
             && (block.room / 2..=block.room).contains(&new.size())
@@ -226,10 +226,12 @@ pub(crate) unsafe fn reallocate(
         let moved = allocate(new, false, |whole, zeroed| {
             let roomy =
                 padded(whole.size() + whole.size() / 8, whole.align()).filter(|_| has_spare);
-            roomy.and_then(|roomy| obtain(roomy, zeroed)).or_else(|| obtain(whole, zeroed))
+            roomy
+                .and_then(|roomy| allocate_plain(roomy, zeroed))
+                .or_else(|| allocate_plain(whole, zeroed))
         })?;
         moved.as_ptr().copy_from_nonoverlapping(start, old.size().min(new.size()));
-        free(start, Some(old));
+        free_old();
         Some(moved)
     }
 }

@@ -1,7 +1,7 @@
 //! What the tests in `tests/loom` need from inside the crate.
 
+use crate::base::quota::{PROCESS, Quota};
 use crate::base::units::NodeId;
-use crate::heap::{PROCESS, Quota};
 use crate::sys;
 pub use crate::sys::model::{Handle, Machine, longest_timeout, rest, spawn_on, touch_pages};
 use crate::thread_cache;
@@ -22,9 +22,12 @@ pub fn biased_lock<T>(value: T) -> lock_api::Mutex<impl lock_api::RawMutex, T> {
 }
 
 fn reset() {
-    thread_cache::forget_spares();
+    // SAFETY: no thread is running.
+    unsafe { thread_cache::reset() };
+    crate::heap::conditions::reset();
+    crate::reclaim::reset();
     for quota in [&PROCESS, Quota::of(NodeId::new(0)), Quota::of(NodeId::new(1))] {
-        // SAFETY: an quota is only atomics, which start as zero, and no thread is running.
+        // SAFETY: a quota is only atomics, which start as zero, and no thread is running.
         unsafe { core::ptr::from_ref(quota).cast_mut().write_bytes(0, 1) };
     }
 }

@@ -7,13 +7,16 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::route::{self, Target};
 use super::start::{self, Caller};
-use super::watched;
+use super::{threads, watched};
 use crate::base::debug::{self, Event, Name};
+use crate::base::quota::{PROCESS, Quota};
 use crate::base::units::Bytes;
-use crate::heap::{self, AllocHint, Entry, Heap, PROCESS, Quota, reserve, system, table};
+use crate::heap::{self, AllocHint, Entry, Heap, Origin, reserve, system, table};
 use crate::reclaim::{self, Trigger};
 use crate::sys::{self, thread_slot};
-use crate::thread_cache::{self, HeapId, OwnedCache, ReentryGuard, SMALL_MAX, SizeClass, Upstream};
+use crate::thread_cache::{
+    self, EXTENT_UNIT, HeapId, MEDIUM_MAX, OwnedCache, ReentryGuard, SMALL_MAX, SizeClass,
+};
 use crate::toolkit::backend::Block;
 
 /// libc frees a few blocks after a thread's exit hooks have run, when a cache could never be
@@ -23,93 +26,95 @@ const FREES_BEFORE_A_CACHE: usize = 64;
 thread_slot!(UncachedFrees);
 
 #[derive(Clone, Copy)]
-pub(crate) struct Request {
-    pub(crate) layout: Layout,
-    pub(crate) hint: AllocHint,
-    pub(crate) target: Target,
-}
-
-#[inline(never)]
-pub(crate) fn allocate(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
-    let block = supply(request, caller)?;
-    if request.hint == AllocHint::Zeroed {
-        // SAFETY: the block is ours, and this long.
-        unsafe { block.clear(0..request.layout.size()) };
-    }
-    Some(block.start)
+pub(super) struct Request {
+    pub(super) layout: Layout,
+    pub(super) hint: AllocHint,
+    pub(super) target: Target,
 }
 
 /// A block as it comes, whatever the hint.
-#[inline(always)]
-pub(crate) fn supply(request: Request, caller: &Caller) -> Option<Block> {
+#[inline(never)]
+pub(super) fn allocate(request: Request, caller: &Caller) -> Option<Block> {
     let Request { layout, hint, target } = request;
+    if caller.is_c && start::started().is_none() {
+        start::ensure_if_outside(caller);
+    }
     sys::abort_on_panic(|| {
         let Some(mut thread) = ReentryGuard::enter() else {
             return reserve::allocate(layout, hint);
         };
         let state = start::state(caller);
         reclaim::before_slow_path(thread.own());
-        let Some(heap) = route::heap_for(&mut thread, state, target, layout.size()) else {
-            let owner = state.factory_name(state.topology().home_node());
+        let Some(origin) = route::origin_for(&mut thread, state, target, layout) else {
+            let owner = || state.factory_name(state.topology().home_node());
             report(owner, layout, &PROCESS, "no allocator was built for this node");
             return None;
         };
-        watched::allocate(&mut thread, heap, layout, |thread, heap| {
-            let block = attempt(thread, heap, request).or_else(|| recover(thread, heap, request));
-            reclaim::after_allocation(heap, layout.size());
-            block
-        })
+        let block = watched::allocate(&mut thread, origin, layout, |thread, origin| {
+            attempt(thread, origin, request).or_else(|| recover(thread, origin, request))
+        });
+        after_allocation(&thread, layout.size());
+        block
     })
 }
 
 #[inline]
-fn attempt(thread: &mut ReentryGuard, heap: &Heap, request: Request) -> Option<Block> {
-    let may_be_cached = |&class: &_| heap.caches(class) && request.hint != AllocHint::Growing;
-    let cached = SizeClass::of(request.layout).filter(may_be_cached).and_then(|class| {
-        let cache = thread.cache_for(heap.id(), heap.meta())?;
+pub(super) fn after_allocation(thread: &ReentryGuard, size: usize) {
+    let growth = heap::take_fresh_mark().inspect(|_| route::note_new_pages());
+    reclaim::after_allocation(thread.own(), size, growth);
+}
+
+#[inline]
+fn attempt(
+    thread: &mut ReentryGuard,
+    origin: Origin,
+    Request { layout, hint, .. }: Request,
+) -> Option<Block> {
+    let class = SizeClass::of(layout).filter(|_| hint != AllocHint::Growing);
+    let cached = origin.heap().zip(class).filter(|(heap, class)| heap.caches(class.size()));
+    let cached = cached.and_then(|(heap, class)| {
+        let cache = thread.cache_for(heap.id())?;
         // SAFETY: the cache is this heap's.
         let block = unsafe { cache.refill(class, heap) }?;
-        learn_neighbourhood(cache, block);
+        set_hints(cache, block);
         NonNull::new(block as *mut u8)
     });
-    match cached {
-        Some(start) => Some(Block { start, fresh: 0..0 }),
-        None => heap.allocate(request.layout, request.hint),
-    }
+    cached.map(|start| Block { start, fresh: 0..0 }).or_else(|| origin.allocate(layout, hint))
 }
 
 /// Reclaims until the request fits, or else reports why it does not.
 #[cold]
-fn recover(thread: &mut ReentryGuard, heap: &Heap, request: Request) -> Option<Block> {
-    let (size, quotas) = (request.layout.size(), heap.store().quotas);
-    let largest_possible = quotas.limit().unwrap_or(heap::LAST_ADDRESS).max(SMALL_MAX);
-    let mut block = None;
-    if size <= largest_possible {
-        reclaim::run_builtin(Trigger::Failure, thread.own(), || {
-            block = attempt(thread, heap, request);
-            block.is_some()
-        });
+#[inline(never)]
+fn recover(thread: &mut ReentryGuard, origin: Origin, request: Request) -> Option<Block> {
+    let (size, quotas) = (request.layout.size(), origin.quotas());
+    let (own, mut block) = (thread.own(), None);
+    let mut succeeds = || {
+        table::shards().for_each(|shard| shard.refund());
+        block = attempt(thread, origin, request);
+        block.is_some()
+    };
+    reclaim::follow_cgroup();
+    if size <= quotas.limit().unwrap_or(heap::LAST_ADDRESS).max(SMALL_MAX) && !succeeds() {
+        reclaim::run_builtin(Trigger::Failure, own, succeeds);
     }
     if block.is_none() {
+        let rounded = size.saturating_add(size.min(MEDIUM_MAX) / 8 + EXTENT_UNIT);
         let (quota, reason) = match (quotas.process, quotas.node) {
-            (process, _) if process.refuses(size.saturating_add(size.min(1 << 20) / 8 + 4096)) => {
-                (process, "the process limit is reached")
-            }
-            (_, node) if node.refuses(size.saturating_add(size.min(1 << 20) / 8 + 4096)) => {
-                (node, "the node's limit is reached")
-            }
+            (process, _) if process.refuses(rounded) => (process, "the process limit is reached"),
+            (_, node) if node.refuses(rounded) => (node, "the node's limit is reached"),
             (process, _) => (process, "the back end has no more memory to give"),
         };
-        report(heap.factory, request.layout, quota, reason);
+        report(|| origin.factory(), request.layout, quota, reason);
         quotas.note_refusal();
     }
     block
 }
 
 #[cold]
-fn report(owner: Name, layout: Layout, quota: &Quota, reason: &'static str) {
+#[inline(never)]
+fn report(owner: impl FnOnce() -> Name, layout: Layout, quota: &Quota, reason: &'static str) {
     debug::emit(Event::Failed {
-        owner,
+        owner: owner(),
         size: Bytes(layout.size()),
         align: layout.align(),
         in_use: Bytes(quota.used()),
@@ -118,12 +123,13 @@ fn report(owner: Name, layout: Layout, quota: &Quota, reason: &'static str) {
     });
 }
 
+/// Lets the fast paths recognise blocks near `block`.
 #[inline]
-fn learn_neighbourhood(cache: OwnedCache, block: usize) {
-    heap::teach_leaf(cache, block);
+fn set_hints(cache: OwnedCache, block: usize) {
+    heap::set_lookup_hint(cache, block);
     if start::is_all_ours() {
         // SAFETY: no node uses the system allocator.
-        unsafe { heap::teach_window(cache, block) };
+        unsafe { heap::set_window_hint(cache, block) };
     }
 }
 
@@ -134,13 +140,12 @@ fn is_remote(current: HeapId, heap: HeapId) -> bool {
     current != heap && node(current).zip(node(heap)).is_some_and(|(here, there)| here != there)
 }
 
-/// Frees a block by what the address map says of it.
+/// Frees a block by what the page map says of it.
 ///
 /// # Safety
-/// `block` is a live block of ours, and is not used again. `layout` is its layout, if the system
-/// allocator can have supplied it.
+/// `block` is a live block of ours, and is not used again. Only C's callers give no `layout`.
 #[inline(never)]
-pub(crate) unsafe fn free(block: *mut u8, layout: Layout) {
+pub(super) unsafe fn deallocate(block: *mut u8, layout: Option<Layout>) {
     let entry = heap::find(block as usize);
     let current = thread_cache::current();
     if let Some(Entry { heap, class: Some(class), .. }) = entry
@@ -150,37 +155,41 @@ pub(crate) unsafe fn free(block: *mut u8, layout: Layout) {
     {
         let remote_frees = cache.remote_frees.load(Relaxed);
         cache.remote_frees.store(remote_frees + u64::from(is_remote(current.heap, heap)), Relaxed);
-        return learn_neighbourhood(cache, block as usize);
+        return set_hints(cache, block as usize);
     }
     sys::abort_on_panic(|| {
         let mut thread = ReentryGuard::enter();
-        let Some(heap) = entry.map_or_else(table::system, |entry| table::get(entry.heap)) else {
-            sys::die(format_args!("{block:p} is being freed, and is not a block of this heap"))
+        let size = entry.map(Entry::size).or(layout.map(|layout| layout.size()));
+        let Some((origin, size)) = Origin::of(entry).zip(size) else {
+            sys::die(format_args!("double or foreign free: {block:p} is not a block of this heap"))
         };
         if let Some(thread) = &thread {
+            if thread.is_new() && layout.is_some() {
+                threads::note_rust_free();
+            }
             reclaim::before_slow_path(thread.own());
         }
-        if is_remote(current.heap, heap.id()) {
+        if let Some(heap) = origin.heap().filter(|heap| is_remote(current.heap, heap.id())) {
             heap.remote_frees.fetch_add(1, Relaxed);
         }
-        let size = entry.map_or(layout, Entry::layout).size();
-        watched::free(thread.is_some(), heap, block as usize, size, || {
-            // SAFETY: the caller's promise; a block that is not on the map is the system's.
-            unsafe {
-                match entry {
-                    Some(entry) => give_back(thread.as_mut(), heap, block as usize, entry.class),
-                    None => system::free(heap.store().quotas, block, layout),
+        let is_outermost = thread.is_some();
+        // SAFETY: the caller gives up the block; one that is not on the map is the system's.
+        watched::deallocate(is_outermost, origin, block as usize, size, || unsafe {
+            match origin.heap().zip(entry) {
+                Some((heap, entry)) => {
+                    give_back(thread.as_mut(), heap, block as usize, entry.class)
                 }
+                None => layout.into_iter().for_each(|layout| system::deallocate(block, layout)),
             }
         });
-        // glibc calls C's `free` under a lock that starting a thread takes.
-        let is_rust = || start::started().is_some_and(|state| !state.is_system_allocator);
-        reclaim::after_free(size, || thread.is_some() && is_rust());
+        if is_outermost {
+            reclaim::after_free(size);
+        }
     });
 }
 
 /// # Safety
-/// As [`Heap::free`].
+/// As [`Heap::deallocate`].
 #[inline]
 unsafe fn give_back(
     thread: Option<&mut ReentryGuard>,
@@ -188,22 +197,22 @@ unsafe fn give_back(
     block: usize,
     class: Option<SizeClass>,
 ) {
-    let cache =
-        thread.filter(|_| class.is_some_and(|class| heap.caches(class))).and_then(|thread| {
+    let cache = thread.filter(|_| class.is_some_and(|class| heap.caches(class.size()))).and_then(
+        |thread| {
             if thread.cache().is_none() {
                 UncachedFrees::set(UncachedFrees::get().saturating_add(1));
                 (UncachedFrees::get() > FREES_BEFORE_A_CACHE).then_some(())?;
             }
             // A thread that only frees has to follow its node too, and its first cache must be that node's.
-            route::heap_for(thread, start::started()?, Target::Ambient, 0)?;
-            thread.cache()?;
-            thread.cache_for(heap.id(), heap.meta())
-        });
-    // SAFETY: the caller's promise, and the cache is this heap's.
+            route::origin_for(thread, start::started()?, Target::Ambient, Layout::new::<()>())?;
+            thread.cache_for(heap.id())
+        },
+    );
+    // SAFETY: the caller gives up the block, and the cache is this heap's.
     unsafe {
         match cache.zip(class) {
-            Some((cache, class)) => cache.spill(class, block, heap),
-            None => heap.free(block, class),
+            Some((cache, class)) => cache.flush(class, block, heap),
+            None => heap.deallocate(block, class),
         }
     }
 }

@@ -5,12 +5,12 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::start;
-use crate::heap::{self, Heap, Key, Role, table};
-use crate::observe::profile::{self, Countdown, ThreadBytes, history, samples, threads};
+use crate::heap::{self, Key, Origin, Role, system, table};
+use crate::observe::profile::{self, Sampler, ThreadBytes, history, samples, threads};
 use crate::observe::report::file;
 use crate::observe::trace::{self, Event, SlowPath};
 use crate::reclaim;
-use crate::sys::{self, ForkPhase};
+use crate::sys::{self, MemoryPolicy};
 use crate::thread_cache::{OwnedCache, ReentryGuard, SMALL_MAX, SizeClass, Watcher, Watchers};
 use crate::toolkit::backend::Block;
 
@@ -19,21 +19,21 @@ fn is_observed() -> bool {
     Watchers::now().any() || trace::has_collectors()
 }
 
-fn is_sampled(heap: &Heap) -> bool {
-    matches!(heap.key.role, Role::Sampled(_))
+fn is_sampled(origin: Origin) -> bool {
+    origin.samples().is_some()
 }
 
-/// Surrounds an allocation's slow path. `obtain` allocates from the heap that it is given.
+/// Surrounds an allocation's slow path. `allocate` allocates from the heap that it is given.
 #[inline(always)]
 pub(super) fn allocate(
     thread: &mut ReentryGuard,
-    heap: &'static Heap,
+    origin: Origin,
     layout: Layout,
-    obtain: impl Fn(&mut ReentryGuard, &'static Heap) -> Option<Block>,
+    allocate: impl Fn(&mut ReentryGuard, Origin) -> Option<Block>,
 ) -> Option<Block> {
     let block = match is_observed() {
-        true => allocate_observed(thread, heap, layout, &obtain),
-        false => obtain(thread, heap),
+        true => allocate_observed(thread, origin, layout, &allocate),
+        false => allocate(thread, origin),
     };
     if block.is_none() {
         sys::keeping_errno(file::request_failed);
@@ -44,21 +44,21 @@ pub(super) fn allocate(
 #[inline(never)]
 fn allocate_observed(
     thread: &mut ReentryGuard,
-    heap: &'static Heap,
+    origin: Origin,
     layout: Layout,
-    obtain: &dyn Fn(&mut ReentryGuard, &'static Heap) -> Option<Block>,
+    allocate: &dyn Fn(&mut ReentryGuard, Origin) -> Option<Block>,
 ) -> Option<Block> {
     let size = layout.size();
     let path = if size > SMALL_MAX { SlowPath::Allocate } else { SlowPath::Refill };
-    let sampled = Countdown::of(cache_of(thread, heap)).pick(size).and_then(|pick| {
-        let key = Key { role: Role::Sampled(heap.id()), ..heap.key };
-        Some((pick, table::heap_for(start::started()?, key)?))
-    });
+    let sampled = Sampler::of(cache_of(thread, origin))
+        .pick(size)
+        .and_then(|pick| Some((pick, twin_of(origin)?)));
     // A call that is here only because it is watched has not taken a slow path.
     let block = match sampled {
-        Some((_, twin)) if path == SlowPath::Refill => obtain(thread, twin),
-        Some((_, twin)) => timed(path, size, || obtain(thread, twin)),
-        None => cached(thread, heap, layout).or_else(|| timed(path, size, || obtain(thread, heap))),
+        Some((_, twin)) if path == SlowPath::Refill => allocate(thread, twin),
+        Some((_, twin)) => timed(path, size, || allocate(thread, twin)),
+        None => cached(thread, origin, layout)
+            .or_else(|| timed(path, size, || allocate(thread, origin))),
     }?;
     let address = block.start.as_ptr() as usize;
     if let Some((pick, _)) = sampled {
@@ -67,34 +67,45 @@ fn allocate_observed(
     if Watchers::now().has(Watcher::EveryCall) {
         allocated(address, usable_size(address, size));
     }
-    reclaim::note_visit(cache_of(thread, heap));
-    super::services::start_threads();
+    reclaim::note_visit(cache_of(thread, origin));
     Some(block)
 }
 
-fn cache_of(thread: &ReentryGuard, heap: &Heap) -> Option<OwnedCache> {
-    thread.cache()?.sibling_for(heap.id())
+/// The heap for the sampled blocks of `origin`.
+#[inline(never)]
+fn twin_of(origin: Origin) -> Option<Origin> {
+    let of_system =
+        || Some(Key { node: system::node()?, role: Role::GENERAL, policy: MemoryPolicy::Inherit });
+    let key = origin.heap().map(|heap| heap.key).or_else(of_system)?;
+    table::origin_for(start::started()?, &Key { role: key.role.sampling(origin.id()), ..key })
+}
+
+fn cache_of(thread: &ReentryGuard, origin: Origin) -> Option<OwnedCache> {
+    thread.cache()?.sibling_for(origin.id())
 }
 
 /// What the fast path would have given. Once nobody watches, the slow path has to reopen the bin.
-fn cached(thread: &ReentryGuard, heap: &Heap, layout: Layout) -> Option<Block> {
-    let cache = cache_of(thread, heap).filter(|_| Watchers::now().any())?;
+fn cached(thread: &ReentryGuard, origin: Origin, layout: Layout) -> Option<Block> {
+    let cache = cache_of(thread, origin).filter(|_| Watchers::now().any())?;
     Some(Block { start: cache.pop_watched(SizeClass::of(layout)?)?, fresh: 0..0 })
 }
 
 /// Surrounds a free's slow path. `is_outermost` is false for a free from behind the guard.
 #[inline(always)]
-pub(super) fn free(
+pub(super) fn deallocate(
     is_outermost: bool,
-    heap: &Heap,
+    origin: Origin,
     block: usize,
     size: usize,
     free: impl FnOnce(),
 ) {
-    if is_sampled(heap) {
+    if is_sampled(origin) {
         samples::forget(block);
     }
-    if !is_observed() || !is_outermost || heap.key.role == Role::Internal {
+    if !is_observed()
+        || !is_outermost
+        || origin.heap().is_some_and(|heap| !heap.key.role.is_counted)
+    {
         return free();
     }
     let sees_every_call = Watchers::now().has(Watcher::EveryCall);
@@ -103,7 +114,7 @@ pub(super) fn free(
     }
     match size {
         // These may be here only because they are watched.
-        ..=SMALL_MAX if sees_every_call || is_sampled(heap) => free(),
+        ..=SMALL_MAX if sees_every_call || is_sampled(origin) => free(),
         ..=SMALL_MAX => timed(SlowPath::Flush, size, free),
         _ => timed(SlowPath::Free, size, free),
     }
@@ -113,33 +124,33 @@ pub(super) fn free(
 #[inline(always)]
 pub(super) fn resize(
     thread: &ReentryGuard,
-    heap: &Heap,
+    origin: Origin,
     block: usize,
     (old, new): (usize, usize),
     resize: impl FnOnce() -> Option<NonNull<u8>>,
 ) -> Option<NonNull<u8>> {
-    if !is_observed() && !is_sampled(heap) {
+    if !is_observed() && !is_sampled(origin) {
         return resize();
     }
     // A block that grows is a new allocation. If it is picked, it has to move to the twin heap;
     // and whenever it moves, the allocation that follows must find the countdown as it was.
-    let countdown = Countdown::of(thread.cache());
+    let countdown = Sampler::of(thread.cache());
     let mark = countdown.mark();
     let pick = if new > old { countdown.pick(new) } else { None };
     let old_usable = usable_size(block, old);
-    let may_stay = pick.is_none() || is_sampled(heap);
+    let may_stay = pick.is_none() || is_sampled(origin);
     let Some(start) = may_stay.then(|| timed(SlowPath::Resize, new, resize)).flatten() else {
         countdown.move_to(mark);
         return None;
     };
-    if is_sampled(heap) && new > old {
+    let address = start.as_ptr() as usize;
+    if is_sampled(origin) && new > old {
         samples::forget(block);
-        pick.inspect(|&pick| sys::keeping_errno(|| samples::remember(block, new, pick)));
-    } else if is_sampled(heap) {
+        pick.inspect(|&pick| sys::keeping_errno(|| samples::remember(address, new, pick)));
+    } else if is_sampled(origin) {
         samples::shrink(block, new);
     }
     if Watchers::now().has(Watcher::EveryCall) {
-        let address = start.as_ptr() as usize;
         freed(block, old_usable);
         allocated(address, usable_size(address, new));
     }
@@ -148,7 +159,7 @@ pub(super) fn resize(
 
 /// A block's size after rounding, which is what its free will report.
 fn usable_size(block: usize, size: usize) -> usize {
-    heap::find(block).map_or(size, |entry| entry.layout().size())
+    heap::find(block).map_or(size, |entry| entry.size())
 }
 
 fn allocated(address: usize, size: usize) {
@@ -197,16 +208,4 @@ fn timed<R>(path: SlowPath, size: usize, work: impl FnOnce() -> R) -> R {
         }
     });
     result
-}
-
-/// # Safety
-/// As [`ForkPhase::apply`].
-pub(super) unsafe fn on_fork(phase: ForkPhase) {
-    // SAFETY: the caller's promise. Reports do not fork, so this thread is not writing one.
-    unsafe {
-        #[cfg(feature = "perfetto")]
-        trace::timeline::on_fork(phase);
-        profile::on_fork(phase);
-        super::services::on_fork(phase);
-    }
 }

@@ -7,6 +7,7 @@ mod linux;
 mod lock;
 #[cfg(nodalloc_loom)]
 pub(crate) mod model;
+pub(crate) mod nodes;
 mod pages;
 #[cfg(not(all(
     target_os = "linux",
@@ -14,6 +15,7 @@ mod pages;
     not(any(nodalloc_portable, miri))
 )))]
 mod portable;
+mod scratch;
 #[cfg(not(nodalloc_loom))]
 #[cfg_attr(
     all(
@@ -25,6 +27,7 @@ mod portable;
     path = "static_slot.rs"
 )]
 mod slot;
+mod streams;
 #[cfg(not(nodalloc_loom))]
 pub(crate) mod sync;
 
@@ -39,15 +42,15 @@ pub(crate) use hot_slot::hot_slot;
 ))]
 pub(crate) use linux::*;
 pub use lock::ForkPhase;
-pub(crate) use lock::Lock;
 #[cfg(feature = "count-locks")]
 pub use lock::lock_acquisitions;
+pub(crate) use lock::{Lock, RawLock};
 #[cfg(nodalloc_loom)]
 pub(crate) use model::{
     os::{
         ExitHook, advise_huge, all_allowed_cpus, allowed_nodes, at_fork, bind, coarse_now,
-        current_cpu, discard, has_other_threads, inherits_policy, map, now, read_fields, slot,
-        spawn, thread_slot, thread_token, trusted_environment, unmap,
+        current_cpu, discard, huge_page_size, inherits_policy, map, now, read_fields, slot, spawn,
+        thread_slot, thread_token, trusted_environment, unmap,
     },
     sync,
 };
@@ -58,10 +61,12 @@ pub(crate) use pages::Pages;
     not(any(nodalloc_portable, miri))
 )))]
 pub(crate) use portable::*;
+pub(crate) use scratch::Scratch;
 #[cfg(not(nodalloc_loom))]
 pub(crate) use slot::thread_slot;
+pub(crate) use streams::lock_streams;
 
-use crate::base::units::{NodeId, NodeSet};
+use crate::sys::nodes::{NodeId, NodeSet};
 
 /// Where the kernel takes a range's pages from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

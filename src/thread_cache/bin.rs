@@ -13,7 +13,7 @@
 use core::num::NonZeroUsize;
 use core::ptr::NonNull;
 
-use super::meta::Slots;
+use super::slots::Slots;
 use super::watch;
 use crate::sys::sync::{self, AtomicUsize, Ordering::*};
 
@@ -51,15 +51,17 @@ pub(crate) struct Stack {
     /// How many blocks at the bottom a thief has taken.
     stolen: u16,
     closed: Option<Epoch>,
+    /// Whether frees pass the bin by, because the heap has said that demand is ending.
+    pub(super) is_draining: bool,
 }
 
 impl Stack {
     pub(super) const EMPTY: Self =
-        Self { slots: Slots::EMPTY, capacity: 0, stolen: 0, closed: None };
+        Self { slots: Slots::EMPTY, capacity: 0, stolen: 0, closed: None, is_draining: false };
 
-    /// Whether the owner has left the bin alone since a closing that `fenced` covers.
-    pub(super) fn is_closed_by(&self, fenced: Epoch) -> bool {
-        self.closed.is_some_and(|closed| closed <= fenced)
+    /// When the bin was closed, if the owner has left it alone since.
+    pub(super) fn closed(&self) -> Option<Epoch> {
+        self.closed
     }
 }
 
@@ -168,16 +170,16 @@ impl Bin {
         }
     }
 
-    /// Moves blocks to `loot`, and returns how many.
+    /// Moves blocks to `stolen`, and returns how many.
     ///
     /// # Safety
     /// A heavy fence has run since the bin was closed, or the owner cannot be running.
-    pub(super) unsafe fn steal(&self, stack: &mut Stack, loot: &mut [usize]) -> usize {
-        let count = self.len(stack).min(loot.len());
+    pub(super) unsafe fn steal(&self, stack: &mut Stack, stolen: &mut [usize]) -> usize {
+        let count = self.len(stack).min(stolen.len());
         if count > 0 {
             let first = stack.slots.address(stack.stolen as usize) as *const usize;
             // SAFETY: by rules 3 and 4 the owner neither takes nor writes these slots.
-            unsafe { first.copy_to_nonoverlapping(loot.as_mut_ptr(), count) };
+            unsafe { first.copy_to_nonoverlapping(stolen.as_mut_ptr(), count) };
             stack.stolen += count as u16;
         }
         count

@@ -7,10 +7,12 @@ use core::alloc::Layout;
 
 /// Small blocks, up to this size, are cut from slabs. Slabs are aligned to it.
 pub(crate) const SMALL_MAX: usize = 32 << 10;
-/// Medium blocks, up to this size, come from the back end one by one, and are cached as well.
+/// Medium blocks, up to this size, come from the page heap one by one, and are cached as well.
 pub(crate) const MEDIUM_MAX: usize = 1 << 20;
-/// Every block that is not small is aligned to this, and a multiple of it.
-pub(crate) const EXTENT_ALIGN: usize = 4096;
+/// A block that is not small is an extent, and its size is a multiple of this.
+pub(crate) const EXTENT_UNIT: usize = 4096;
+/// Every extent is aligned to this. One that needs more has no class.
+pub(crate) const EXTENT_ALIGN: usize = 64;
 
 const fn next_size(size: usize) -> usize {
     match size {
@@ -45,7 +47,7 @@ const fn lookup_table<const N: usize>(step: usize) -> [u8; N] {
 
 // Constants, so that the class of a constant size folds away in other crates too.
 const SMALL: &[u8; SMALL_MAX / 8] = &lookup_table(8);
-const MEDIUM: &[u8; MEDIUM_MAX / EXTENT_ALIGN] = &lookup_table(EXTENT_ALIGN);
+const MEDIUM: &[u8; MEDIUM_MAX / EXTENT_UNIT] = &lookup_table(EXTENT_UNIT);
 const SIZES: &[u32; SizeClass::COUNT] = &{
     let mut sizes = [next_size(0) as u32; SizeClass::COUNT];
     let mut at = 1;
@@ -75,7 +77,7 @@ impl SizeClass {
     #[inline(always)]
     pub(crate) fn of(layout: Layout) -> Option<Self> {
         Self::small(layout).or_else(|| {
-            let class = MEDIUM.get(last_byte(layout) / EXTENT_ALIGN)?;
+            let class = MEDIUM.get(last_byte(layout) / EXTENT_UNIT)?;
             (layout.align() <= EXTENT_ALIGN).then_some(Self(*class))
         })
     }

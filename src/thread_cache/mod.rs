@@ -1,25 +1,55 @@
-//! Per-thread caches of small and medium blocks. They know their heap only as a number.
+//! Per-thread caches of small and medium blocks, and the re-entry guard. A cache knows its heap
+//! only as a number.
 
 mod bin;
+mod cache;
 mod class;
-mod meta;
-mod roster;
+mod countdown;
+mod current;
+mod list;
+mod metadata;
 mod sizing;
+mod slots;
 mod steal;
-mod thread;
-mod thread_cache;
+pub(crate) mod threads;
 mod watch;
 
-pub(crate) use class::{EXTENT_ALIGN, SMALL_MAX, SizeClass};
-pub(crate) use meta::{MetadataArena, Slots};
-#[cfg(nodalloc_loom)]
-pub(crate) use roster::forget_spares;
-pub(crate) use roster::{all, watch};
-pub(crate) use sizing::{budget_for_cpus, full_bin};
-pub(crate) use steal::{cached_bytes, close_all, on_fork, steal_closed};
-pub(crate) use thread::{
-    ReentryGuard, current, has_threads, is_deserted, look_for_threads, prepare_threads,
-    with_reentry_guard,
-};
-pub(crate) use thread_cache::{HeapId, OwnedCache, Upstream};
+pub(crate) use cache::{Demand, HeapId, OwnedCache, ThreadCache, Upstream};
+pub(crate) use class::{EXTENT_ALIGN, EXTENT_UNIT, MEDIUM_MAX, SMALL_MAX, SizeClass};
+pub(crate) use countdown::Subscriber;
+pub(crate) use current::{ReentryGuard, current, with_reentry_guard};
+pub(crate) use list::{Retired, for_each, watch};
+pub(crate) use metadata::MetadataArena;
+pub(crate) use sizing::{capacity, full_bin, take_shortage};
+pub(crate) use slots::Slots;
+pub(crate) use steal::{cached_bytes, close_all, steal_closed};
+pub(crate) use threads::is_deserted;
 pub(crate) use watch::{Watcher, Watchers};
+
+use crate::sys::ForkPhase;
+
+/// # Safety
+/// As [`ForkPhase::apply`].
+pub(crate) unsafe fn on_fork(phase: ForkPhase) {
+    // SAFETY: the caller pairs the phases.
+    unsafe {
+        steal::on_fork(phase);
+        list::on_fork(phase);
+        cache::METADATA.on_fork(phase);
+        metadata::on_fork(phase);
+    }
+}
+
+/// Empties the statics that loom does not model.
+///
+/// # Safety
+/// No thread is running.
+#[cfg(nodalloc_loom)]
+pub(crate) unsafe fn reset() {
+    // SAFETY: nothing else uses these now.
+    unsafe {
+        list::reset();
+        cache::METADATA.reset();
+        sizing::reset();
+    }
+}

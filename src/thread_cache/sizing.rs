@@ -1,25 +1,51 @@
-//! How much a bin may hold. Bins start empty and grow with each miss, within a budget for the
-//! thread and one for the process, so that many quiet threads cost little.
+//! How much a bin may hold. Bins start empty and grow with each miss, within one budget for the
+//! process.
+//!
+//! Any thread may draw on the first part of the budget. The rest grows with the machine, and a
+//! thread earns its share of that by missing often, so that many quiet threads cost little.
 
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::class::{SMALL_MAX, SizeClass};
+use super::slots::Slots;
+use crate::topology::Topology;
 
 const SMALL_BIN_BYTES: usize = 512 << 10;
 const MEDIUM_BIN_BYTES: usize = 1 << 20;
-const BIN_BLOCKS: usize = 2048;
-/// What every thread may have, whatever the others hold.
-const THREAD_ALLOWANCE: usize = 512 << 10;
-const THREAD_BYTES: usize = 16 << 20;
-const SHARED_BASE: usize = 32 << 20;
-const SHARED_PER_CPU: usize = 1 << 20;
 
-/// What is left of the budget that threads share above their allowance.
-static SHARED: AtomicUsize = AtomicUsize::new(SHARED_BASE);
+const MOST_PER_THREAD: usize = 12 << 20;
+const FOR_ANY_THREAD: usize = 4 << 20;
+const FOR_BUSY_THREADS_PER_CPU: usize = 8 << 20;
+const EARNED_PER_MISS: usize = 2 << 10;
+/// A thread draws on the budget in these steps, so that it rarely writes the shared counter.
+const STEP: usize = 8 << 10;
 
-/// Widens the shared budget for a machine with `cpus` processors.
-pub(crate) fn budget_for_cpus(cpus: usize) {
-    SHARED.fetch_add(cpus * SHARED_PER_CPU, Relaxed);
+/// What all caches have drawn.
+static DRAWN: AtomicUsize = AtomicUsize::new(0);
+static IS_SHORT: AtomicBool = AtomicBool::new(false);
+
+/// The most that all caches can be holding.
+pub(crate) fn capacity() -> usize {
+    DRAWN.load(Relaxed)
+}
+
+/// Whether a busy thread has found the budget spent since the last time that `is_due` was true.
+#[inline]
+pub(crate) fn take_shortage(is_due: impl FnOnce() -> bool) -> bool {
+    IS_SHORT.load(Relaxed) && is_due() && IS_SHORT.swap(false, Relaxed)
+}
+
+fn whole_budget() -> usize {
+    static BYTES: AtomicUsize = AtomicUsize::new(0);
+    if BYTES.load(Relaxed) == 0 {
+        let machine = Topology::current();
+        let cpus: usize = machine.nodes().iter().map(|node| machine.cpu_count(node)).sum();
+        BYTES.store(
+            FOR_ANY_THREAD.saturating_add(cpus.max(1).saturating_mul(FOR_BUSY_THREADS_PER_CPU)),
+            Relaxed,
+        );
+    }
+    BYTES.load(Relaxed)
 }
 
 /// The fewest blocks that fill whole cache lines. Threads that take multiples of it share none.
@@ -30,7 +56,7 @@ fn grain(class: SizeClass) -> usize {
 /// About how many bytes a fully grown bin of blocks of `size` holds.
 pub(crate) fn full_bin(size: usize) -> usize {
     let most_bytes = if size <= SMALL_MAX { SMALL_BIN_BYTES } else { MEDIUM_BIN_BYTES };
-    size.saturating_mul(BIN_BLOCKS).min(most_bytes)
+    size.saturating_mul(Slots::MOST).min(most_bytes)
 }
 
 /// The capacity that a bin should have after a miss.
@@ -38,7 +64,7 @@ pub(super) fn grown(class: SizeClass, capacity: usize) -> usize {
     if capacity * class.size() >= full_bin(class.size()) {
         return capacity;
     }
-    (capacity + capacity / 4 + grain(class)).min(BIN_BLOCKS)
+    (capacity + capacity / 4 + grain(class)).min(Slots::MOST)
 }
 
 /// How many blocks an empty bin fetches. Medium blocks are not fetched ahead.
@@ -47,32 +73,69 @@ pub(super) fn batch(class: SizeClass, capacity: usize) -> usize {
     if class.is_small() { batch.min(capacity) } else { 0 }
 }
 
-/// The capacity of all bins of one cache, in bytes.
-pub(super) struct Budget(usize);
+/// What room for so many blocks costs, with their slots.
+pub(super) fn cost(class: SizeClass, blocks: usize) -> usize {
+    blocks * (class.size() + size_of::<usize>())
+}
 
-impl Budget {
-    pub(super) const EMPTY: Self = Self(0);
+/// One cache's share of the budget, in bytes.
+pub(super) struct Share {
+    /// The cost of all its bins' room.
+    used: usize,
+    drawn: usize,
+    /// What its misses have earned since another thread last found bins of it idle.
+    earned: usize,
+}
 
-    fn shared_part(bytes: usize) -> usize {
-        bytes.saturating_sub(THREAD_ALLOWANCE)
+impl Share {
+    pub(super) const EMPTY: Self = Self { used: 0, drawn: 0, earned: 0 };
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.drawn == 0
     }
 
-    /// Returns false if the thread or the process has had its share.
+    /// Follows a miss. Returns false if the thread or the process has had its share.
     pub(super) fn claim(&mut self, bytes: usize) -> bool {
-        let shared = Self::shared_part(self.0 + bytes) - Self::shared_part(self.0);
-        let take = || SHARED.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(shared));
-        let granted = self.0 + bytes <= THREAD_BYTES && (shared == 0 || take().is_ok());
+        self.earned = self.earned.saturating_add(EARNED_PER_MISS);
+        let used = self.used + bytes;
+        let granted = used <= self.drawn || used <= MOST_PER_THREAD && self.draw(used);
         if granted {
-            self.0 += bytes;
+            self.used = used;
         }
         granted
     }
 
+    fn draw(&mut self, used: usize) -> bool {
+        let more = used.next_multiple_of(STEP) - self.drawn;
+        let is_busy = used <= self.earned;
+        let fits = |all: usize| all <= FOR_ANY_THREAD || is_busy && all <= whole_budget();
+        let is_drawn = DRAWN
+            .fetch_update(Relaxed, Relaxed, |all| Some(all + more).filter(|&all| fits(all)))
+            .is_ok();
+        if is_drawn {
+            self.drawn += more;
+        } else if is_busy && !IS_SHORT.load(Relaxed) {
+            IS_SHORT.store(true, Relaxed);
+        }
+        is_drawn
+    }
+
+    /// The room stays drawn, for another bin.
     pub(super) fn give_up(&mut self, bytes: usize) {
-        let shared = Self::shared_part(self.0) - Self::shared_part(self.0 - bytes);
-        self.0 -= bytes;
-        if shared > 0 {
-            SHARED.fetch_add(shared, Relaxed);
+        self.used -= bytes;
+    }
+
+    /// Returns what no bin has to the process.
+    pub(super) fn return_unused(&mut self) {
+        let kept = self.used.next_multiple_of(STEP);
+        if kept < self.drawn {
+            DRAWN.fetch_sub(self.drawn - kept, Relaxed);
+            (self.drawn, self.earned) = (kept, self.earned.min(kept));
         }
     }
+}
+
+#[cfg(nodalloc_loom)]
+pub(super) fn reset() {
+    DRAWN.store(0, Relaxed);
 }

@@ -3,54 +3,87 @@
 //! Closing a bin doubles as the test for idleness: one that is still closed a while later has not
 //! been used, and the fast paths counted nothing to tell us so.
 
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::ptr;
+use core::sync::atomic::Ordering::*;
 
 use super::bin::Epoch;
+use super::cache::{HeapId, OwnedCache, Stacks, ThreadCache};
 use super::class::SizeClass;
-use super::thread_cache::{HeapId, Ledger, OwnedCache, ThreadCache};
-use super::{roster, thread};
-use crate::sys::sync::AtomicUsize;
-use crate::sys::{ForkPhase, Lock, sync};
+use super::list;
+use crate::sys::sync::{self, AtomicUsize};
+use crate::sys::{ForkPhase, Lock};
 
+/// How many heavy fences have begun.
 static FENCES: AtomicUsize = AtomicUsize::new(0);
+/// The number of the latest that succeeded, plus one. Threads that queue here share a fence.
+static FENCED: Lock<usize> = Lock::new(0);
 
-/// Held with any ledger but one's own, so that a fork can wait until no live thread's is taken.
-static VISITOR: Lock<()> = Lock::new(());
-
-/// Looks into a cache, unless its owner stays in a slow path.
-fn visit<R>(cache: &ThreadCache, look: impl FnOnce(&mut Ledger) -> R) -> Option<R> {
-    const TRIES: usize = 8;
-    for _ in 0..TRIES {
-        let visitor = VISITOR.lock();
-        if let Some(mut ledger) = cache.ledger.try_lock() {
-            return Some(look(&mut ledger));
-        }
-        drop(visitor);
-        (!cache.is_lost.load(Relaxed)).then_some(())?;
-        sync::yield_now();
+/// Makes sure of a heavy fence that began after this call did. `None` if the kernel has none.
+fn fence() -> Option<Epoch> {
+    let wanted = FENCES.load(SeqCst);
+    let mut fenced = FENCED.lock();
+    if *fenced <= wanted {
+        let number = FENCES.fetch_add(1, SeqCst);
+        *fenced = sync::heavy_fence().then_some(number + 1)?;
     }
-    None
+    Some(Epoch::after(*fenced - 1))
 }
 
-/// The bytes in a cache's bins.
-pub(crate) fn cached_bytes(cache: &ThreadCache) -> usize {
-    let total = |ledger: &mut Ledger| {
-        let blocks =
-            |class: SizeClass| cache.bins[class.index()].len(&ledger.stacks[class.index()]);
-        SizeClass::all().map(|class| blocks(class) * class.size()).sum()
+/// The bytes in the bins of all caches of `heap`.
+pub(crate) fn cached_bytes(heap: HeapId) -> usize {
+    let total = |cache: &ThreadCache, stacks: &mut Stacks| {
+        let blocks = |class: SizeClass| cache.bins[class.index()].len(&stacks.of[class.index()]);
+        let classes = SizeClass::all().take_while(|_| cache.heap == heap);
+        classes.map(|class| blocks(class) * class.size()).sum::<usize>()
     };
-    visit(cache, total).unwrap_or(0)
+    list::positions().filter_map(|position| list::visit(position, total)).sum()
 }
 
 /// Closes every bin of every cache.
 pub(crate) fn close_all() {
-    for cache in roster::all() {
-        visit(cache, |ledger| {
-            for (bin, stack) in cache.bins.iter().zip(&mut ledger.stacks) {
+    for position in list::positions() {
+        list::visit(position, |cache, stacks| {
+            // A cache without room has no open bin.
+            let has_room = !stacks.share.is_empty();
+            for (bin, stack) in cache.bins.iter().zip(&mut stacks.of).take_while(|_| has_room) {
                 bin.close(stack, || Epoch::after(FENCES.load(SeqCst)));
             }
         });
     }
+}
+
+/// What a thief finds in a cache.
+enum Found {
+    Blocks(HeapId, SizeClass, usize),
+    /// Blocks that it may take only after a heavy fence.
+    Unfenced,
+}
+
+/// Moves blocks of a closed bin to `stolen`. The closed bins on the way give up their room.
+/// `is_own` says that the thief owns the cache.
+fn steal_from(
+    cache: &ThreadCache,
+    stacks: &mut Stacks,
+    (is_own, fenced): (bool, Option<Epoch>),
+    stolen: &mut [usize],
+) -> Option<Found> {
+    // A cache gets an owner under the list's lock, which we hold.
+    let is_still = is_own || list::follow(&cache.sibling).is_none();
+    let mut found = None;
+    for class in SizeClass::all() {
+        let (bin, stack) = (&cache.bins[class.index()], &mut stacks.of[class.index()]);
+        let Some(closed) = stack.closed() else { continue };
+        if bin.len(stack) == 0 {
+            stacks.shrink(class, 0);
+        } else if is_still || Some(closed) <= fenced {
+            // SAFETY: a heavy fence followed the closing, or no other thread owns the cache.
+            return Some(Found::Blocks(cache.heap, class, unsafe { bin.steal(stack, stolen) }));
+        } else {
+            found = Some(Found::Unfenced);
+        }
+    }
+    stacks.share.return_unused();
+    found
 }
 
 /// Empties the bins that are still closed into `receive`, which runs outside all locks and then
@@ -59,27 +92,22 @@ pub(crate) fn steal_closed(
     own: OwnedCache,
     mut receive: impl FnMut(HeapId, SizeClass, &[usize]),
 ) -> usize {
-    let fenced = Epoch::after(FENCES.fetch_add(1, SeqCst));
-    let has_fence = sync::heavy_fence();
-    let (mut loot, mut bytes) = ([0; 256], 0);
-    for cache in roster::all() {
-        let is_own = own.sibling_for(cache.heap).is_some_and(|own| core::ptr::eq(own.get(), cache));
-        // The next closed bin with blocks in it. Those found empty give up their room.
-        let next_loot = |ledger: &mut Ledger, loot: &mut [usize]| {
-            // A new owner takes this lock before it touches a bin.
-            let is_still = has_fence || is_own || roster::follow(&cache.sibling).is_none();
-            SizeClass::all().filter(|_| is_still).find_map(|class| {
-                let stack = &mut ledger.stacks[class.index()];
-                stack.is_closed_by(fenced).then_some(())?;
-                // SAFETY: a heavy fence followed the closing, or no other thread owns the cache.
-                let count = unsafe { cache.bins[class.index()].steal(stack, loot) };
-                ledger.shrink(class, 0);
-                (count > 0).then_some((class, count))
-            })
-        };
-        while let Some((class, count)) = visit(cache, |it| next_loot(it, &mut loot)).flatten() {
-            receive(cache.heap, class, &loot[..count]);
-            bytes += count * class.size();
+    let (mut stolen, mut bytes) = ([0; 64], 0);
+    // There is at most one fence, and only if another thread has blocks to take.
+    let mut fenced = None;
+    for position in list::positions() {
+        while let Some(Some(found)) = list::visit(position, |cache, stacks| {
+            let is_own = own.sibling_for(cache.heap).is_some_and(|own| ptr::eq(own.get(), cache));
+            steal_from(cache, stacks, (is_own, fenced.flatten()), &mut stolen)
+        }) {
+            match found {
+                Found::Blocks(heap, class, count) => {
+                    receive(heap, class, &stolen[..count]);
+                    bytes += count * class.size();
+                }
+                Found::Unfenced if fenced.is_none() => fenced = Some(fence()),
+                Found::Unfenced => break,
+            }
         }
     }
     bytes
@@ -87,14 +115,7 @@ pub(crate) fn steal_closed(
 
 /// # Safety
 /// As [`ForkPhase::apply`].
-pub(crate) unsafe fn on_fork(phase: ForkPhase) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        phase.apply(&VISITOR);
-        roster::on_fork(phase);
-    }
-    if phase == ForkPhase::Child {
-        thread::forget_other_threads();
-        roster::all().for_each(|cache| cache.is_lost.store(cache.ledger.is_locked(), Relaxed));
-    }
+pub(super) unsafe fn on_fork(phase: ForkPhase) {
+    // SAFETY: the caller pairs the phases.
+    unsafe { phase.apply(&FENCED) }
 }

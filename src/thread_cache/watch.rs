@@ -12,7 +12,7 @@ pub(crate) enum Watcher {
     /// Sees every allocation and every free.
     EveryCall = 2,
     /// Wants an allocation now and then, to release idle memory from.
-    Lookout = 4,
+    ReleaseTick = 4,
 }
 
 #[derive(Clone, Copy)]
@@ -36,10 +36,6 @@ impl Watchers {
     #[inline(always)]
     pub(crate) fn any(self) -> bool {
         self.0 != 0
-    }
-
-    pub(crate) fn is_only(self, watcher: Watcher) -> bool {
-        self.0 == watcher as u8
     }
 
     #[inline(always)]

@@ -12,9 +12,7 @@ mod sysfs;
 
 #[allow(unused_imports)]
 pub(crate) use cgroup::{memory_charged, memory_limit, resolve};
-#[allow(unused_imports)]
 pub use error::{ConfineError, NodeError, NodeProblem};
-#[allow(unused_imports)]
 pub use groups::CpuGroup;
 pub use machine::Topology;
 pub use residence::{Residence, nodes_of};

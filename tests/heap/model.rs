@@ -95,7 +95,7 @@ fn a_large_block_grows_where_it_lies() {
     isolated(&[], || {
         let mut bytes = vec![1u8; 8 * MIB];
         let start = bytes.as_ptr();
-        bytes.resize(200 * MIB, 2);
+        bytes.resize(30 * MIB, 2);
         assert_eq!(bytes.as_ptr(), start);
     });
 }

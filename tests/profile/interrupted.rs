@@ -34,12 +34,21 @@ fn exit_during(work: fn(usize)) {
             }));
         }
     });
-    assert!(stderr.is_none_or(|it| it.contains("exit was called from inside the allocator")));
+    assert!(stderr.is_none_or(|it| it.contains("exit may have interrupted the allocator")));
 }
 
 #[test]
 fn a_signal_handler_can_exit_during_an_allocation() {
     exit_during(|round| drop(black_box(Vec::<u8>::with_capacity(MIB << (round % 7)))));
+}
+
+#[test]
+fn a_signal_handler_can_exit_while_an_arena_is_locked() {
+    static ARENA: std::sync::LazyLock<nodalloc::Bfc> =
+        std::sync::LazyLock::new(|| nodalloc::Bfc::builder().build().unwrap());
+    exit_during(|_| {
+        drop(black_box(nodalloc::allocator_api2::vec::Vec::<u8, _>::with_capacity_in(64, &*ARENA)));
+    });
 }
 
 #[test]

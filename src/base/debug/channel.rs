@@ -21,6 +21,9 @@ pub struct Record {
     pub time: Duration,
     /// What happened.
     pub event: Event,
+    /// Whether the release of idle memory caused it.
+    #[cfg_attr(not(feature = "tracing"), allow(dead_code))]
+    pub(crate) is_upkeep: bool,
 }
 
 /// The latest `N` records. Untouched slots cost no memory.
@@ -67,12 +70,16 @@ pub(crate) fn prints(level: Level) -> bool {
     LEVEL.load(Relaxed) >= level as u8
 }
 
-#[cold]
 pub(crate) fn emit(event: Event) {
+    emit_as(event, false);
+}
+
+#[cold]
+pub(crate) fn emit_as(event: Event, is_upkeep: bool) {
     let time = sys::now();
     let lasting = event.level() == Level::Startup && !matches!(event, Event::Failed { .. });
     let mut channel = CHANNEL.lock();
-    let record = Record { sequence: channel.sequence, time, event };
+    let record = Record { sequence: channel.sequence, time, event, is_upkeep };
     channel.sequence += 1;
     if lasting && channel.kept.pushed < KEPT {
         channel.kept.push(record);

@@ -10,7 +10,7 @@ mod name;
 pub(crate) mod news;
 
 pub use channel::{Record, events, events_since, set_level};
-pub(crate) use channel::{emit, on_fork, prints};
+pub(crate) use channel::{emit, emit_as, on_fork, prints};
 pub use event::{Event, Level};
 pub use events::{Events, IntoRecords};
 pub use name::Name;

@@ -14,7 +14,7 @@ use crate::sys::{self, c};
 
 #[inline(always)]
 pub fn new(size: usize) -> *mut u8 {
-    pop(size).map_or_else(|| new_aligned(size, MIN_ALIGN), NonNull::as_ptr)
+    pop(size, false).map_or_else(|| new_aligned(size, MIN_ALIGN), NonNull::as_ptr)
 }
 
 /// Calls the new-handler until there is room. Without a handler it throws `std::bad_alloc`.
@@ -37,7 +37,7 @@ pub fn new_aligned(size: usize, align: usize) -> *mut u8 {
 #[inline(always)]
 pub unsafe fn sized(block: *mut u8, size: usize) -> &'static c::Operators {
     if hardened::IS_ON && c::operators_are_ours() {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller is about to delete the block.
         unsafe { check_size(block, size) };
     }
     operators()

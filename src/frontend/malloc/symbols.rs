@@ -47,8 +47,8 @@ macro_rules! __define_malloc {
                 ["pvalloc", "__libc_pvalloc"] (size: usize) -> Block = pvalloc(size);
                 ["malloc_usable_size"] (block: Block) -> usize = malloc_usable_size(block);
                 ["malloc_trim"] (_pad: usize) -> c_int = malloc_trim();
-                // The parameters tune mechanisms that do not exist here. Programs check for success.
-                ["mallopt"] (_parameter: c_int, _value: c_int) -> c_int = 1;
+                ["mallopt"] (parameter: c_int, value: c_int) -> c_int = mallopt(parameter, value);
+                ["malloc_info"] (options: c_int, stream: Block) -> c_int = malloc_info(options, stream);
                 ["mallinfo"] () -> Mallinfo<c_int> = mallinfo();
                 ["mallinfo2"] () -> Mallinfo<usize> = mallinfo2();
                 ["malloc_stats"] () -> () = malloc_stats();
@@ -72,7 +72,7 @@ macro_rules! __define_malloc {
                 ["_ZnamSt11align_val_t"] (size: usize, align: usize) -> Block =
                     (operators().new_aligned)(size, align);
             }
-            $crate::__hook_into_libc!(start_heap, register_atfork, call_unwinder);
+            $crate::__hook_into_libc!(start_heap, register_atfork, call_unwinder, create_thread);
             $crate::__define_extensions!();
         };
     };

@@ -5,7 +5,8 @@ pub(crate) mod trend;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use core::time::Duration;
 
-use crate::heap::{PROCESS, reserve, table};
+use crate::base::quota::PROCESS;
+use crate::heap::{self, reserve};
 use crate::sys::{self, ForkPhase, Lock};
 
 const MOST_POINTS: usize = 1024;
@@ -30,7 +31,7 @@ pub struct Point {
 
 impl Point {
     fn now() -> Self {
-        let retained: usize = table::all().map(|heap| heap.store().backend.retained()).sum();
+        let retained: usize = heap::retained();
         let charged = PROCESS.used();
         Self { time: sys::now(), charged, held: charged + retained }
     }

@@ -14,9 +14,6 @@ use std::sync::Arc;
 use super::history::trend::{Balances, Schedule, Trend};
 use crate::sys::{self, ForkPhase, Lock};
 
-// The names that `scope.rs` imports.
-pub(super) use self::{UsageCounters as Account, UsageTable as Ledger};
-
 /// A map that needs no thread-local seed.
 pub(crate) type Map<K, V> = HashMap<K, V, BuildHasherDefault<DefaultHasher>>;
 

@@ -32,7 +32,7 @@ pub use entered::Entered;
 pub use history::Point;
 pub use ledger::Usage;
 pub(crate) use ledger::{Line, Map};
-pub(crate) use picking::Countdown;
+pub(crate) use picking::Sampler;
 pub(crate) use scope::Label;
 pub use scope::{Scope, scope};
 pub use threads::{ThreadBytes, ThreadUsage, thread_bytes, threads};

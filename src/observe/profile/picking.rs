@@ -1,6 +1,6 @@
 //! Which allocations are sampled.
 //!
-//! A first stage picks about one block in every grain of bytes. Its countdown is the allowance of
+//! A first stage picks about one block in every grain of bytes. It subscribes to the countdown of
 //! a thread's cache, so the blocks in between stay in the cache's own code. Without scopes the
 //! grain is the profiler's interval. Scopes need a finer one, and then a second stage picks among
 //! their samples the few that are worth a stack.
@@ -10,7 +10,7 @@ use core::time::Duration;
 
 use super::{entered, gaps};
 use crate::sys::{self, thread_slot};
-use crate::thread_cache::{OwnedCache, Watcher, Watchers};
+use crate::thread_cache::{OwnedCache, Subscriber};
 
 /// With this, blocks count exactly from 32 KiB.
 const GRAIN_FOR_SCOPES: usize = (32 << 10) * 2 / 3;
@@ -22,7 +22,7 @@ static SCOPE_GRAIN: AtomicUsize = AtomicUsize::new(OFF);
 static INTERVAL: AtomicUsize = AtomicUsize::new(OFF);
 
 thread_slot!(
-    /// Stands in for the allowance where there is no cache, or every call has to be seen.
+    /// Stands in for the countdown where there is no cache.
     BytesToGrain
 );
 thread_slot!(BytesToStack);
@@ -80,22 +80,24 @@ pub(crate) struct Mark {
 
 /// The bytes that this thread may allocate before its next sample.
 #[derive(Clone, Copy)]
-pub(crate) struct Countdown(Option<OwnedCache>);
+pub(crate) struct Sampler(Option<OwnedCache>);
 
-impl Countdown {
+impl Sampler {
     /// The one for allocations that `cache` would serve.
     pub(crate) fn of(cache: Option<OwnedCache>) -> Self {
-        Self(cache.filter(|_| !Watchers::now().has(Watcher::EveryCall)))
+        Self(cache)
     }
 
     pub(crate) fn mark(self) -> Mark {
-        let to_grain = self.0.map_or_else(BytesToGrain::get, |cache| cache.allowance.load(Relaxed));
+        let to_grain = self
+            .0
+            .map_or_else(BytesToGrain::get, |cache| cache.countdown.distance(Subscriber::Sampler));
         Mark { to_grain, to_stack: BytesToStack::get() }
     }
 
     pub(crate) fn move_to(self, Mark { to_grain, to_stack }: Mark) {
         match self.0 {
-            Some(cache) => cache.allowance.store(to_grain, Relaxed),
+            Some(cache) => cache.countdown.set_distance(Subscriber::Sampler, to_grain),
             None => BytesToGrain::set(to_grain),
         }
         BytesToStack::set(to_stack);

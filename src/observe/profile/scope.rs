@@ -7,7 +7,7 @@ use core::time::Duration;
 use std::sync::Arc;
 
 use super::entered::{self, Entered};
-use super::ledger::{Account, Ledger, Weight};
+use super::ledger::{UsageCounters, UsageTable, Weight};
 use crate::thread_cache::with_reentry_guard;
 
 /// Scopes nest this deep. A deeper one becomes its parent's sibling, so a chain of tasks that each
@@ -16,7 +16,7 @@ const DEEPEST: usize = 64;
 /// Paths and operation types are cut to this many bytes.
 const LONGEST_NAME: usize = 512;
 
-pub(super) static SCOPES: Ledger<Arc<Label>> = Ledger::new(4096);
+pub(super) static SCOPES: UsageTable<Arc<Label>> = UsageTable::new(4096);
 
 /// What reports group scopes by.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -32,7 +32,7 @@ fn cut(name: &str) -> String {
 struct Shared {
     label: Arc<Label>,
     step: Option<u64>,
-    account: Arc<Account>,
+    account: Arc<UsageCounters>,
     figures: Arc<Figures>,
 }
 

@@ -175,9 +175,11 @@ fn write_if(is_due: impl FnOnce(&mut Progress) -> bool) {
 extern "C" fn at_exit() {
     // A signal handler has called `exit` in the middle of a slow path or a report. That will never
     // release its locks, nor finish what it was changing.
-    let Some(_guard) = ReentryGuard::enter() else {
+    // Arenas take their locks without the guard, so any signal may have come while one was held.
+    let may_hold_arena = || crate::toolkit::arenas::has_had_any() && sys::is_in_signal_handler();
+    let Some(_guard) = ReentryGuard::enter().filter(|_| !may_hold_arena()) else {
         // So nothing may be allocated either.
-        let line = format_args!("no report at exit: exit was called from inside the allocator");
+        let line = format_args!("no report at exit: exit may have interrupted the allocator");
         return sys::without_cancellation(|| sys::print_line(line));
     };
     write_if(|progress| {

@@ -70,8 +70,8 @@ fn may_be_echo(records: &[Record]) -> bool {
     const MOST_EVENTS: usize = 64;
     const MOST_BYTES: Bytes = Bytes(4 << 20);
     let is_slight = |record: &Record| match record.event {
-        Event::PassRan { cause: "idle memory", freed: size, .. }
-        | Event::RegionReleased { size, .. } => size <= MOST_BYTES,
+        Event::PassRan { freed, .. } => record.is_upkeep && freed <= MOST_BYTES,
+        Event::RegionReleased { size, .. } => size <= MOST_BYTES,
         Event::PassSkipped { .. } => true,
         _ => false,
     };

@@ -4,13 +4,36 @@
 use super::Factory;
 use crate::toolkit::source::Visitor;
 
-#[doc(hidden)]
-#[linkme::distributed_slice]
-pub static LINKED_FACTORIES: [Factory];
+core::cfg_select! {
+    // The targets whose linkers `linkme` knows.
+    any(
+        windows,
+        target_vendor = "apple",
+        target_os = "linux",
+        target_os = "android",
+        target_os = "fuchsia",
+        target_os = "illumos",
+        target_os = "freebsd",
+        target_os = "openbsd",
+        target_os = "netbsd",
+        target_os = "dragonfly",
+    ) => {
+        #[doc(hidden)]
+        #[linkme::distributed_slice]
+        pub static LINKED_FACTORIES: [Factory];
 
-#[doc(hidden)]
-#[linkme::distributed_slice]
-pub static LINKED_VISITORS: [&'static dyn Visitor];
+        #[doc(hidden)]
+        #[linkme::distributed_slice]
+        pub static LINKED_VISITORS: [&'static dyn Visitor];
+    }
+    _ => {
+        #[doc(hidden)]
+        pub static LINKED_FACTORIES: &[Factory] = &[];
+
+        #[doc(hidden)]
+        pub static LINKED_VISITORS: &[&'static dyn Visitor] = &[];
+    }
+}
 
 /// Registers a [`Factory`](crate::Factory) with every program that links this crate.
 ///

@@ -3,7 +3,8 @@
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 use super::filter::Restricted;
-use super::{Errno, Scratch, checked};
+use super::{Errno, checked};
+use crate::sys::Scratch;
 
 /// Linux numbers its CPUs below this.
 pub(crate) const CPU_LIMIT: usize = 8192;

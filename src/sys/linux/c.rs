@@ -9,6 +9,8 @@ pub(crate) use libc::{EINVAL, ENOMEM};
 
 /// An argument of `pthread_atfork`.
 pub type ForkHandler = Option<unsafe extern "C" fn()>;
+/// An argument of `pthread_create`.
+pub type ThreadBody = unsafe extern "C-unwind" fn(*mut u8) -> *mut u8;
 type NewHandler = unsafe extern "C-unwind" fn();
 
 pub(crate) fn set_errno(error: c_int) {
@@ -88,6 +90,7 @@ pub(crate) fn new_handler() -> Option<NewHandler> {
 pub struct Next(&'static CStr, AtomicPtr<c_void>);
 
 static REGISTER_ATFORK: Next = Next::new(c"__register_atfork");
+static CREATE_THREAD: Next = Next::new(c"pthread_create");
 /// The unwinder's search for the frame description of an address.
 pub static FIND_FRAME: Next = Next::new(c"_Unwind_Find_FDE");
 /// How a JIT compiler adds frame descriptions.
@@ -112,7 +115,7 @@ impl Next {
     /// The function takes these pointers, or the first of them, and the caller keeps to its rules.
     pub(crate) unsafe fn call(&self, [first, second]: [*mut u8; 2]) -> *mut u8 {
         type Function = unsafe extern "C" fn(*mut u8, *mut u8) -> *mut u8;
-        // SAFETY: the caller's promise. An argument or a result too many is a register left unread.
+        // SAFETY: the caller gives what the function takes. An argument or a result too many is a register left unread.
         unsafe {
             let function = transmute::<*mut c_void, Option<Function>>(self.address());
             function.map_or(ptr::null_mut(), |function| function(first, second))
@@ -124,7 +127,9 @@ impl Next {
 #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
 extern "C" fn look_up_all() {
     super::at_load!(look_up_all);
-    for next in [&REGISTER_ATFORK, &FIND_FRAME, &REGISTER_FRAME, &REGISTER_FRAME_INFO] {
+    for next in
+        [&REGISTER_ATFORK, &CREATE_THREAD, &FIND_FRAME, &REGISTER_FRAME, &REGISTER_FRAME_INFO]
+    {
         next.address();
     }
 }
@@ -136,10 +141,28 @@ extern "C" fn look_up_all() {
 pub(crate) unsafe fn next_register_atfork(handlers: [ForkHandler; 3], object: *mut u8) -> c_int {
     type Register = unsafe extern "C" fn(ForkHandler, ForkHandler, ForkHandler, *mut u8) -> c_int;
     let [before, parent, child] = handlers;
-    // SAFETY: this is the function's type; the rest is the caller's promise.
+    // SAFETY: this is the function's type; the caller gives its arguments.
     unsafe {
         let next = transmute::<*mut c_void, Option<Register>>(REGISTER_ATFORK.address());
         next.map_or(ENOMEM, |next| next(before, parent, child, object))
+    }
+}
+
+/// Calls the C library's `pthread_create`.
+///
+/// # Safety
+/// The arguments are those of a call to it.
+pub(crate) unsafe fn next_create_thread(
+    thread: *mut u8,
+    attributes: *mut u8,
+    body: ThreadBody,
+    argument: *mut u8,
+) -> c_int {
+    type Create = unsafe extern "C" fn(*mut u8, *mut u8, ThreadBody, *mut u8) -> c_int;
+    // SAFETY: this is the function's type, and the caller gives its arguments.
+    unsafe {
+        let next = transmute::<*mut c_void, Option<Create>>(CREATE_THREAD.address());
+        next.map_or(libc::EAGAIN, |next| next(thread, attributes, body, argument))
     }
 }
 
@@ -153,12 +176,12 @@ pub(super) fn initial_environment() -> *const *const core::ffi::c_char {
     unsafe { __libc_stack_end.add(*__libc_stack_end + 2).cast() }
 }
 
-/// Defines the table of operators, runs `$start` at load, has `pthread_atfork` call `$register`, and
-/// has `$unwinder` call the unwinder.
+/// Defines the table of operators, runs `$start` at load, has `pthread_atfork` call `$register` and
+/// `pthread_create` call `$create`, and has `$unwinder` call the unwinder.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __hook_into_libc {
-    ($start:ident, $register:ident, $unwinder:ident) => {
+    ($start:ident, $register:ident, $unwinder:ident, $create:ident) => {
         // The compiler would bind these names to our own functions.
         mod operator_table {
             ::core::arch::global_asm!(
@@ -185,6 +208,9 @@ macro_rules! __hook_into_libc {
             ["__register_atfork"]
                 (before: ForkHandler, parent: ForkHandler, child: ForkHandler, object: *mut u8)
                 -> ::core::ffi::c_int = $register([before, parent, child], object);
+            ["pthread_create"]
+            (thread: *mut u8, attributes: *mut u8, body: ThreadBody, argument: *mut u8)
+            -> ::core::ffi::c_int = $create(thread, attributes, body, argument);
             ["_Unwind_Find_FDE"] (address: *mut u8, bases: *mut u8) -> *mut u8 =
                 $unwinder(&FIND_FRAME, [address, bases]);
             ["__register_frame"] (frames: *mut u8) -> () = _ = $unwinder(&REGISTER_FRAME, [frames; 2]);

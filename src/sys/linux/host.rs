@@ -4,7 +4,8 @@ use core::ffi::{CStr, c_char};
 use core::fmt;
 use std::io::Write;
 
-use super::{Errno, Scratch, checked};
+use super::{Errno, checked};
+use crate::sys::Scratch;
 
 /// Whether heaps can be built from mappings here.
 pub(crate) const MAPS_PAGES: bool = true;

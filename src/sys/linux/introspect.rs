@@ -17,6 +17,7 @@ unsafe extern "C" {
         state: *mut c_void,
     ) -> c_int;
     fn _Unwind_GetIP(frame: *mut c_void) -> usize;
+    fn _Unwind_GetIPInfo(frame: *mut c_void, was_interrupted: &mut c_int) -> usize;
 
     static mut environ: *mut *const c_char;
 }
@@ -42,6 +43,22 @@ pub(crate) fn walk_stack(calls: &mut [usize]) -> &[usize] {
     unsafe { _Unwind_Backtrace(visit, ptr::from_mut(&mut unfilled).cast()) };
     let left = unfilled.len();
     &calls[..calls.len() - left]
+}
+
+/// Whether a signal handler is among the calls in progress.
+pub(crate) fn is_in_signal_handler() -> bool {
+    unsafe extern "C" fn visit(frame: *mut c_void, found: *mut c_void) -> c_int {
+        // SAFETY: the unwinder passes a live frame, and the flag that it was given below.
+        unsafe {
+            _Unwind_GetIPInfo(frame, &mut *found.cast());
+            // Anything but 0 ends the walk.
+            *found.cast()
+        }
+    }
+    let mut found: c_int = 0;
+    // SAFETY: the state points at a `c_int`, as `visit` assumes, which outlives the walk.
+    unsafe { _Unwind_Backtrace(visit, (&raw mut found).cast()) };
+    found != 0
 }
 
 /// The code in this process: the executable's first, and then the rest. It allocates.

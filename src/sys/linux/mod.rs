@@ -6,31 +6,24 @@ pub(crate) mod c;
 mod checker;
 mod filter;
 mod host;
-mod inaccessible;
 mod introspect;
 mod memory;
 mod numa;
 mod output;
 mod process;
 mod procfs;
-#[path = "../scratch.rs"]
-mod scratch;
-#[allow(dead_code)]
 mod spawn;
 mod thread;
 
 pub(crate) use affinity::*;
 pub(crate) use checker::*;
 pub(crate) use host::*;
-pub(crate) use inaccessible::*;
 pub(crate) use introspect::*;
 pub(crate) use memory::*;
 pub(crate) use numa::*;
 pub(crate) use output::*;
 pub(crate) use process::*;
-#[allow(unused_imports)]
 pub(crate) use procfs::*;
-pub(crate) use scratch::Scratch;
 pub(crate) use spawn::*;
 pub(crate) use thread::*;
 

@@ -6,8 +6,8 @@ use core::ptr;
 
 use super::filter::Restricted;
 use super::{Errno, checked};
-use crate::base::units::{NodeId, NodeSet};
 use crate::sys::MemoryPolicy;
+use crate::sys::nodes::{NodeId, NodeSet};
 
 /// The kernel reads one bit fewer than it is told.
 const MAX_NODE: usize = NodeId::LIMIT + 1;

@@ -22,6 +22,7 @@ pub(crate) fn forget_own_threads() {
 }
 
 /// Whether the `pthread_create` that this thread is in comes from [`spawn`].
+#[cfg(any(test, feature = "preload", feature = "override-malloc"))]
 pub(crate) fn is_spawning() -> bool {
     Spawning::get() != 0
 }

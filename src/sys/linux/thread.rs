@@ -60,16 +60,6 @@ pub(super) fn with_signals_blocked<R>(signals: &[libc::c_int], work: impl FnOnce
     result
 }
 
-/// Whether the process is known to have a thread besides this one.
-pub(crate) fn has_other_threads() -> bool {
-    // SAFETY: zeroes are a valid `stat`.
-    let mut tasks: libc::stat = unsafe { mem::zeroed() };
-    // SAFETY: `tasks` is writable.
-    let _ = checked(|| unsafe { libc::stat(c"/proc/self/task".as_ptr(), &mut tasks) });
-    // A directory has two links, and one for each directory in it.
-    tasks.st_nlink > 3
-}
-
 /// Calls a function when a thread that has asked for it exits.
 pub(crate) struct ExitHook(libc::pthread_key_t);
 

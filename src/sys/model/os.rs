@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 use super::{atomic, threads, world};
-use crate::base::units::{NodeId, NodeSet};
+use crate::sys::nodes::{NodeId, NodeSet};
 use crate::sys::{Errno, MemoryPolicy, linux};
 
 pub(crate) fn map(hint: usize, size: usize) -> Result<NonNull<u8>, Errno> {
@@ -35,6 +35,10 @@ pub(crate) unsafe fn discard(start: usize, size: usize) -> bool {
 
 pub(crate) fn advise_huge(_start: usize, _size: usize, _huge: bool) {}
 
+pub(crate) fn huge_page_size() -> Option<usize> {
+    None
+}
+
 pub(crate) fn now() -> Duration {
     world(|world| world.clock)
 }
@@ -42,10 +46,6 @@ pub(crate) fn now() -> Duration {
 pub(crate) use now as coarse_now;
 
 pub(crate) fn at_fork(_before: extern "C" fn(), _parent: extern "C" fn(), _child: extern "C" fn()) {
-}
-
-pub(crate) fn has_other_threads() -> bool {
-    false
 }
 
 pub(crate) fn spawn(_name: &'static CStr, body: extern "C" fn()) -> bool {

@@ -48,8 +48,40 @@ pub(crate) unsafe fn discard(_start: usize, _size: usize) -> bool {
     false
 }
 
-pub(crate) fn resident_bytes(_range: core::ops::Range<usize>) -> usize {
-    0
+pub(crate) unsafe fn discard_lazily(_start: usize, _size: usize) {}
+
+pub(crate) unsafe fn remap(_start: usize, _old: usize, _new: usize) -> Result<usize, Errno> {
+    Err(UNSUPPORTED)
+}
+
+pub(crate) fn name_mapping(_start: usize, _size: usize) {}
+
+pub(crate) fn huge_page_size() -> Option<usize> {
+    None
+}
+
+pub(crate) fn resident_size() -> Option<usize> {
+    None
+}
+
+pub(crate) fn limits_commitment() -> bool {
+    false
+}
+
+pub(crate) fn thread_count() -> Option<usize> {
+    None
+}
+
+pub(crate) enum PageProbe {}
+
+impl PageProbe {
+    pub(crate) fn open() -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn is_written(&mut self, _page: usize, _may_be_huge: bool) -> bool {
+        match *self {}
+    }
 }
 
 pub(crate) fn advise_huge(_start: usize, _size: usize, _huge: bool) {}

@@ -7,15 +7,12 @@ mod host;
 mod memory;
 mod numa;
 mod output;
-#[path = "../scratch.rs"]
-mod scratch;
 mod thread;
 
 pub(crate) use host::*;
 pub(crate) use memory::*;
 pub(crate) use numa::*;
 pub(crate) use output::*;
-pub(crate) use scratch::Scratch;
 pub(crate) use thread::*;
 
 use super::Errno;

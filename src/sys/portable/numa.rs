@@ -1,8 +1,8 @@
 //! One node, which has every CPU and every page.
 
 use super::{Errno, UNSUPPORTED};
-use crate::base::units::{NodeId, NodeSet};
 use crate::sys::MemoryPolicy;
+use crate::sys::nodes::{NodeId, NodeSet};
 
 pub(crate) const CPU_LIMIT: usize = 8192;
 

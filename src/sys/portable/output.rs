@@ -16,3 +16,7 @@ pub(crate) fn without_write_signals(work: impl FnOnce()) {
 pub(crate) fn without_cancellation<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
+
+pub(crate) fn is_in_signal_handler() -> bool {
+    false
+}

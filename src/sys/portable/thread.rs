@@ -50,20 +50,12 @@ pub(crate) fn spawn(name: &'static CStr, body: extern "C" fn()) -> bool {
     thread.inspect_err(|_| count_out()).is_ok()
 }
 
-#[allow(dead_code)]
 pub(crate) fn own_threads() -> usize {
     OWN_THREADS.load(Relaxed) as usize
 }
 
-#[allow(dead_code)]
 pub(crate) fn forget_own_threads() {
     OWN_THREADS.store(0, Relaxed);
-}
-
-/// Nothing stands in front of `pthread_create` here.
-#[allow(dead_code)]
-pub(crate) fn is_spawning() -> bool {
-    false
 }
 
 type OnExit = extern "C" fn(*mut c_void);
@@ -105,9 +97,4 @@ pub(crate) fn thread_token() -> usize {
 
 pub(crate) fn thread_name(_id: u32) -> Option<String> {
     None
-}
-
-/// Only threads that use the allocator are known here.
-pub(crate) fn has_other_threads() -> bool {
-    false
 }

@@ -7,7 +7,7 @@
 use core::marker::PhantomData;
 use core::ops::Deref;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use core::time::Duration;
 
 use allocator_api2::boxed::Box;
@@ -23,6 +23,7 @@ const PIN_POLL: Duration = Duration::from_micros(50);
 
 /// Slot 0 closes the list into a ring.
 static LIST: Lock<Option<Table<Record>>> = Lock::new(None);
+static HAS_HAD_ANY: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Default)]
 struct Record {
@@ -98,7 +99,13 @@ impl<T> Drop for Listed<T> {
     }
 }
 
+/// Whether the program has ever made an arena or a pool. It takes no lock.
+pub(crate) fn has_had_any() -> bool {
+    HAS_HAD_ANY.load(Relaxed)
+}
+
 fn add(member: NonNull<dyn Member>) -> Option<Id<Record>> {
+    HAS_HAD_ANY.store(true, Relaxed);
     let mut list = LIST.lock();
     if list.is_none() {
         *list = Table::new(Record::default());

@@ -15,6 +15,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 pub(crate) use charge::{Charge, set_limits};
 pub(crate) use list::Listed;
+pub(crate) use list::has_had_any;
 #[allow(unused_imports, reason = "for the runtime's fork handlers")]
 pub(crate) use list::on_fork;
 pub(crate) use spares::Spares;

@@ -76,18 +76,19 @@ pub(super) struct Bins {
     heads: Box<[ChunkId; ROWS * 64], Pages>,
 }
 
-fn filled<T: Clone, const N: usize>(value: T) -> Option<Box<[T; N], Pages>> {
-    let mut array = allocator_api2::vec::Vec::new_in(Pages);
-    array.try_reserve_exact(N).ok()?;
-    array.resize(N, value);
-    array.into_boxed_slice().try_into().ok()
+/// # Safety
+/// All zeroes is a valid `T`.
+unsafe fn zeroed<T>() -> Option<Box<T, Pages>> {
+    // SAFETY: the box is zeroed, which the caller says is a value.
+    Box::try_new_zeroed_in(Pages).ok().map(|boxed| unsafe { boxed.assume_init() })
 }
 
 impl Bins {
     pub(super) const BYTES: usize = size_of::<([u64; ROWS], [ChunkId; ROWS * 64])>();
 
     pub(super) fn new() -> Option<Self> {
-        Some(Self { rows: 0, columns: filled(0)?, heads: filled(ChunkId::NONE)? })
+        // SAFETY: both are arrays of numbers, and chunk 0 is none. Unused lists then cost no page.
+        unsafe { Some(Self { rows: 0, columns: zeroed()?, heads: zeroed()? }) }
     }
 
     #[inline(always)]

@@ -1,13 +1,31 @@
-//! Which free addresses have no pages, and the choice of those to release next.
+//! Which free addresses have no pages.
 //!
 //! A run is a record of the chunk table, linked by `below` and `above` to the other runs of its
 //! chunk. A freed block has no runs, so merging joins two lists, and no cost depends on a size.
 
 use core::ops::Range;
 
-use super::{Chunk, ChunkId, Chunks, Kind, List, PROBES};
+use super::{Chunk, ChunkId, Chunks, Kind, PROBES};
+use crate::toolkit::backend::SpanState;
 
 impl Chunks {
+    /// The last run without pages that the used chunk `id` would take by growing to `end`.
+    pub(crate) fn fresh_at_end(&self, id: ChunkId, end: usize) -> Range<usize> {
+        let taken = self.fresh_runs(self.table[id].above).take_while(|run| run.start < end);
+        taken.last().map_or(0..0, |run| run.start..run.end.min(end))
+    }
+
+    /// The addresses of a chunk of the arena, in runs of one state.
+    pub(crate) fn spans(&self, id: ChunkId) -> impl Iterator<Item = (Range<usize>, SpanState)> {
+        let chunk = &self.table[id];
+        let state = if chunk.kind == Kind::Used { SpanState::InUse } else { SpanState::Retained };
+        let runs = self.fresh_runs(id).chain(core::iter::once(chunk.end()..chunk.end()));
+        let pairs = runs.scan(chunk.address, move |at, run| {
+            Some([(core::mem::replace(at, run.end)..run.start, state), (run, SpanState::Released)])
+        });
+        pairs.flatten().filter(|(range, _)| !range.is_empty() && chunk.kind != Kind::Gap)
+    }
+
     /// Where the addresses without pages end that go on from `from`, in the used chunk `id`.
     pub(crate) fn fresh_end(&self, id: ChunkId, from: usize) -> usize {
         let next = &self.table[self.table[self.table[id].above].first_fresh];
@@ -134,70 +152,5 @@ impl Chunks {
         }
         self.set_runs(lower, first, before);
         self.set_runs(upper, after, last);
-    }
-
-    /// Takes about `goal` resident bytes out of the bins, from the high end of the largest warm
-    /// chunk. Their ends move outward to multiples of `stride`, as far as whole pages of the chunk go.
-    pub(crate) fn hold_coldest(
-        &mut self,
-        goal: usize,
-        page: usize,
-        stride: usize,
-    ) -> Option<ChunkId> {
-        self.reserve()?;
-        loop {
-            let list = self.bins.last_warm().filter(|&list| list >= List::of(page))?;
-            let id = self.bins.head(list);
-            let chunk = &self.table[id];
-            let low = chunk.address.checked_next_multiple_of(page).unwrap_or(usize::MAX);
-            let pages = low..chunk.end() & !(page - 1);
-            let Some(resident) = self.highest_resident(id, pages.clone()) else {
-                self.relink(id, list.cold());
-                continue;
-            };
-            let start = resident.end.saturating_sub(goal).max(resident.start) & !(stride - 1);
-            let end = resident.end.checked_next_multiple_of(stride).unwrap_or(usize::MAX);
-            let held = self.isolate(id, start.max(pages.start)..end.min(pages.end));
-            self.table[held].kind = Kind::Held;
-            return Some(held);
-        }
-    }
-
-    fn highest_resident(&self, id: ChunkId, within: Range<usize>) -> Option<Range<usize>> {
-        let (mut start, mut end) = (within.start, within.end);
-        for (_, run) in self.table.walk(self.table[id].last_fresh, |run| run.below) {
-            if run.end() < end {
-                start = start.max(run.end());
-                break;
-            }
-            end = end.min(run.address);
-        }
-        (start < end).then_some(start..end)
-    }
-
-    /// Returns a held chunk to the bins, and gives the number of bytes that have become fresh.
-    pub(crate) fn put_back(&mut self, id: ChunkId, released: bool) -> usize {
-        let before = self.fresh;
-        let released = released && self.reserve().is_some();
-        if released {
-            self.make_fresh(id);
-        }
-        let merged = self.settle(id, Kind::Free);
-        if !released {
-            // Asking again would only be refused again.
-            self.relink(merged, self.table[merged].list.cold());
-        }
-        self.fresh - before
-    }
-
-    /// Returns every held chunk, for a forked child in which their holders do not exist.
-    pub(crate) fn put_back_all(&mut self) {
-        let mut id = self.lowest();
-        while id.is_some() {
-            if self.table[id].kind == Kind::Held {
-                id = self.settle(id, Kind::Free);
-            }
-            id = self.table[id].above;
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! Best fit with coalescing over plain numbers: no lock, no source, no unsafe code.
+//! Best fit with coalescing over plain numbers: no lock and no source.
 //!
 //! 1. Chunks tile all addresses, in one list from low to high. What the arena lacks is a gap.
 //! 2. No two free chunks touch. Regions that must not merge have an empty gap between them.
@@ -8,11 +8,10 @@
 //!
 //! Allocating takes at most [`SPARE_RECORDS`] records, and freeing takes none.
 
-#![forbid(unsafe_code)]
-
 mod bins;
 mod check;
 mod fresh;
+mod holding;
 mod regions;
 mod roomy;
 
@@ -97,13 +96,23 @@ pub(crate) struct Chunks {
     pub capacity: usize,
     pub used: usize,
     pub fresh: usize,
+    /// Whether a request gives up after [`PROBES`] chunks that are nearly large enough, and tries
+    /// no others of their kind. It suits an owner that can grow.
+    pub bounds_search: bool,
 }
 
 impl Chunks {
     pub(crate) fn new() -> Option<Self> {
         // As "no fresh run", slot 0 starts above every block.
         let table = Table::new(Chunk { address: usize::MAX, ..Chunk::default() })?;
-        let mut chunks = Self { table, bins: Bins::new()?, capacity: 0, used: 0, fresh: 0 };
+        let mut chunks = Self {
+            table,
+            bins: Bins::new()?,
+            capacity: 0,
+            used: 0,
+            fresh: 0,
+            bounds_search: false,
+        };
         let all = Chunk { size: usize::MAX, kind: Kind::Gap, ..Chunk::default() };
         let all = chunks.insert_above(ChunkId::NONE, all);
         chunks.link(all, List::GAPS);
@@ -133,7 +142,7 @@ impl Chunks {
         Some(self.skip_to(id, self.table[id].address.next_multiple_of(align)))
     }
 
-    /// It is `None` only if no chunk fits.
+    /// Unless the search is bounded, it is `None` only if no chunk fits.
     fn search(&self, from: List, size: usize, align: usize) -> Option<ChunkId> {
         let fits = |(id, chunk): (ChunkId, &Chunk)| chunk.padding(size, align).map(|_| id);
         let mut nearest = self.free_from(from);
@@ -142,7 +151,8 @@ impl Chunks {
         }
         // The head of the next bin up fits unless the alignment is in the way.
         let above = |size| self.free_from(List::of(size).cold().next()).next().and_then(fits);
-        above(size).or_else(|| above(size + (align - 1))).or_else(|| nearest.find_map(fits))
+        let found = above(size).or_else(|| above(size + (align - 1)));
+        found.or_else(|| nearest.take_while(|_| !self.bounds_search).find_map(fits))
     }
 
     fn on(&self, list: List) -> impl Iterator<Item = (ChunkId, &Chunk)> {
@@ -235,8 +245,9 @@ impl Chunks {
         self.set_free_size(id, size - bytes, list, list);
     }
 
+    /// Returns the free chunk that the block is now part of.
     #[inline(always)]
-    pub(crate) fn free(&mut self, id: ChunkId) {
+    pub(crate) fn free(&mut self, id: ChunkId) -> ChunkId {
         let Chunk { address, size, below, above, .. } = self.table[id];
         self.used -= size;
         let (lower, upper) = (self.table[below], self.table[above]);
@@ -245,15 +256,18 @@ impl Chunks {
             (false, false) => {
                 self.table[id].kind = Kind::Free;
                 self.link(id, List::of(size));
+                id
             }
             (false, true) => {
                 self.table[above].address = address;
                 self.remove_between(below, id, above);
                 self.set_free_size(above, upper.size + size, upper.list, List::default());
+                above
             }
             (true, false) => {
                 self.remove_between(below, id, above);
                 self.set_free_size(below, lower.size + size, lower.list, List::default());
+                below
             }
             (true, true) => {
                 self.unlink(above);
@@ -264,6 +278,7 @@ impl Chunks {
                 self.remove_between(below, above, upper.above);
                 let size = lower.size + size + upper.size;
                 self.set_free_size(below, size, lower.list, List::default());
+                below
             }
         }
     }
@@ -302,6 +317,19 @@ impl Chunks {
             self.used += more;
         }
         Some(())
+    }
+
+    /// Where the arena's addresses end, if only free ones lie between there and the used chunk `id`.
+    pub(crate) fn end_above(&self, id: ChunkId) -> Option<usize> {
+        let mut beyond = self.upward(self.table[id].above).map(|(_, chunk)| chunk);
+        beyond
+            .find(|chunk| chunk.kind != Kind::Free)
+            .filter(|it| it.kind == Kind::Gap)
+            .map(|it| it.address)
+    }
+
+    pub(crate) fn above(&self, id: ChunkId) -> ChunkId {
+        self.table[id].above
     }
 
     pub(crate) fn free_above(&self, id: ChunkId) -> usize {

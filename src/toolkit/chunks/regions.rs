@@ -22,8 +22,7 @@ impl Chunks {
 
     /// Adds free addresses, after `reserve`. Fails if the arena has some of them.
     pub(crate) fn add(&mut self, range: Range<usize>, merges: bool, fresh: bool) -> Option<()> {
-        let holds = |gap: &Chunk| gap.address <= range.start && range.end <= gap.end();
-        let (mut id, _) = self.on(List::GAPS).find(|(_, gap)| holds(gap))?;
+        let mut id = self.gap_holding(&range)?;
         self.capacity += range.len();
         if merges {
             id = self.isolate(id, range);
@@ -46,16 +45,44 @@ impl Chunks {
         least: usize,
         choose: impl Fn(Range<usize>) -> Option<Range<usize>>,
     ) -> Option<Range<usize>> {
+        let (id, range) = self.free_of(least).find_map(|(id, free)| Some((id, choose(free)?)))?;
+        self.remove_range(id, range.clone()).map(|()| range)
+    }
+
+    /// The free chunks of about `least` bytes and more.
+    pub(crate) fn free_of(&self, least: usize) -> impl Iterator<Item = (ChunkId, Range<usize>)> {
+        self.free_from(List::of(least.max(1))).map(|(id, chunk)| (id, chunk.range()))
+    }
+
+    /// Removes `range` of a free chunk.
+    pub(crate) fn remove_range(&mut self, id: ChunkId, range: Range<usize>) -> Option<()> {
         self.reserve()?;
-        let mut free = self.free_from(List::of(least.max(1)));
-        let chosen = free.find_map(|(id, chunk)| Some((id, choose(chunk.range())?)));
-        drop(free);
-        let (id, range) = chosen?;
         let id = self.isolate(id, range.clone());
         self.use_fresh(id, range.end);
         self.capacity -= range.len();
         self.settle(id, Kind::Gap);
-        Some(range)
+        Some(())
+    }
+
+    /// Removes a used chunk, whose addresses are no longer the arena's.
+    pub(crate) fn remove_used(&mut self, id: ChunkId) {
+        self.used -= self.table[id].size;
+        self.capacity -= self.table[id].size;
+        self.settle(id, Kind::Gap);
+    }
+
+    /// Adds addresses as a used chunk, after `reserve`. Fails if the arena has some of them.
+    pub(crate) fn add_used(&mut self, range: Range<usize>) -> Option<ChunkId> {
+        let id = self.isolate(self.gap_holding(&range)?, range.clone());
+        self.table[id].kind = Kind::Used;
+        self.used += range.len();
+        self.capacity += range.len();
+        Some(id)
+    }
+
+    fn gap_holding(&self, range: &Range<usize>) -> Option<ChunkId> {
+        let holds = |gap: &Chunk| gap.address <= range.start && range.end <= gap.end();
+        self.on(List::GAPS).find(|(_, gap)| holds(gap)).map(|(id, _)| id)
     }
 
     /// Makes `range` of a free chunk or gap a chunk of its own, on no list.

@@ -120,6 +120,7 @@ impl Mapped {
                 debug::emit(Event::Fallback { node: Some(node), problem, remedy });
             }
         }
+        sys::name_mapping(address, size);
         // Under `Auto` a range has small pages until its arena asks for huge ones.
         sys::advise_huge(address, size, self.huge == HugePages::Always);
         Ok(())
@@ -214,7 +215,7 @@ impl Source for Mapped {
 
     unsafe fn discard(&self, address: usize, size: usize) -> bool {
         // SAFETY: the caller does not need the contents, and regions are private anonymous memory.
-        unsafe { sys::discard(address, size) }
+        unsafe { crate::toolkit::huge_pages::discard(address..address + size, false) }
     }
 
     fn advise_huge(&self, address: usize, size: usize, huge: bool) {

@@ -37,7 +37,7 @@ pub(super) fn apply(change: Change) -> Reply {
             say(&|| "sampling is off".to_owned())
         }
         Change::Trim => {
-            let released = crate::trim();
+            let released = reclaim::trim();
             say(&|| format!("released {}", Bytes(released)))
         }
         Change::Limit { limit, is_forced } => {
@@ -52,11 +52,11 @@ pub(super) fn apply(change: Change) -> Reply {
                 }
                 Ok(())
             })?;
-            crate::set_limit(limit);
+            reclaim::set_limit(limit);
             say(&|| format!("the limit is {}", size(PROCESS.limit())))
         }
         Change::SoftLimit(limit) => {
-            crate::set_soft_limit(limit);
+            reclaim::set_soft_limit(limit);
             say(&|| format!("the soft limit is {}", size(reclaim::soft_limit())))
         }
     }

@@ -3,9 +3,9 @@
 
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::address_map;
 use crate::base::debug::{self, Event};
 use crate::base::units::NodeId;
+use crate::heap::page_map;
 use crate::sys::{self, MemoryPolicy};
 use crate::thread_cache::HeapId;
 use crate::topology::Topology;
@@ -18,7 +18,7 @@ const ASK_EVERY: usize = 2 << 20;
 pub(crate) struct Spills {
     /// `None` for a heap that cannot spill.
     preferred: Option<NodeId>,
-    /// The block that stands for those supplied since.
+    /// The block that stands for those handed out since.
     witness: AtomicUsize,
     bytes_since: AtomicUsize,
     blocks_since: AtomicU64,
@@ -39,7 +39,7 @@ impl Spills {
         self.count.load(Relaxed)
     }
 
-    /// Follows the supply of a block, `fresh` bytes of which have no pages yet.
+    /// Follows the allocation of a block, `fresh` bytes of which have no pages yet.
     #[inline]
     pub(super) fn note(&self, heap: HeapId, block: usize, fresh: usize) {
         if let Some(node) = self.preferred.filter(|_| fresh > 0) {
@@ -58,7 +58,7 @@ impl Spills {
         let witness = self.witness.swap(next_witness, Relaxed);
         let mut is_elsewhere = false;
         // A freed block's address may be another heap's by now.
-        if address_map::find(witness).is_some_and(|entry| entry.heap == heap) {
+        if page_map::find(witness).is_some_and(|entry| entry.heap == heap) {
             let page = witness - witness % sys::page_size();
             let _ = sys::page_nodes(page, 1, |it| is_elsewhere = it.is_some_and(|it| it != node));
         }

@@ -1,15 +1,16 @@
-//! Keeping slow paths coming where only they release memory.
+//! Without a background thread, only slow paths release memory. This module forces one now and then.
 //!
 //! After a burst is freed, a lightly loaded program can live on its cache for ever. So when frees
-//! outweigh allocations by much, allocations are diverted to the slow path now and then. That ends
-//! when the memory has had time to go, or the program is using it again, or has proved too busy.
+//! outweigh allocations by much, the tick subscribes to the threads' countdowns. That ends when the
+//! memory has had time to go, or the program is using it again, or has proved too busy.
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::pressure::pressure;
-use crate::thread_cache::{self, OwnedCache, SMALL_MAX, Watcher, Watchers};
+use crate::base::quota::PROCESS;
+use crate::thread_cache::{self, OwnedCache, SMALL_MAX, Subscriber, Watcher, Watchers};
 
-/// The surplus of frees that is worth looking out for.
+/// The surplus of frees that starts the tick.
 const BURST: usize = 32 << 20;
 /// The bytes that a thread allocates between two visits to the slow path.
 const BETWEEN_VISITS: usize = 8 << 10;
@@ -21,15 +22,25 @@ const ROUNDS: usize = 4;
 static SURPLUS: AtomicUsize = AtomicUsize::new(0);
 static VISITS_LEFT: AtomicUsize = AtomicUsize::new(0);
 
-/// Follows a free's slow path, which returns half a bin. Returns whether a burst has been freed.
-pub(super) fn note_free(size: usize) -> bool {
+/// Follows a free's slow path, which returns half a bin.
+#[inline]
+pub(super) fn note_free(size: usize) {
+    if PROCESS.peak() < BURST && !pressure() {
+        return;
+    }
     let freed = size.max(thread_cache::full_bin(size) / 2);
     let surplus = BURST.min(SURPLUS.load(Relaxed).saturating_add(freed));
     SURPLUS.store(surplus, Relaxed);
-    surplus == BURST
+    if surplus == BURST || pressure() {
+        VISITS_LEFT.store(VISITS, Relaxed);
+        if !is_on() {
+            thread_cache::watch(Watcher::ReleaseTick, true);
+        }
+    }
 }
 
 /// Follows an allocation's slow path, which fetches a quarter of a bin of small blocks.
+#[inline]
 pub(super) fn note_allocation(size: usize) {
     let surplus = SURPLUS.load(Relaxed);
     if surplus > 0 {
@@ -41,16 +52,9 @@ pub(super) fn note_allocation(size: usize) {
     }
 }
 
+#[inline]
 fn is_on() -> bool {
-    Watchers::now().has(Watcher::Lookout)
-}
-
-pub(super) fn begin() {
-    VISITS_LEFT.store(VISITS, Relaxed);
-    // Other watchers have allowances of their own, and bring slow paths anyway.
-    if !Watchers::now().any() {
-        thread_cache::watch(Watcher::Lookout, true);
-    }
+    Watchers::now().has(Watcher::ReleaseTick)
 }
 
 fn spend(visits: usize) {
@@ -59,7 +63,7 @@ fn spend(visits: usize) {
         VISITS_LEFT.store(left, Relaxed);
         if left == 0 {
             SURPLUS.store(0, Relaxed);
-            thread_cache::watch(Watcher::Lookout, false);
+            thread_cache::watch(Watcher::ReleaseTick, false);
         }
     }
 }
@@ -72,7 +76,7 @@ pub(super) fn note_round() {
 #[inline]
 pub(crate) fn note_visit(cache: Option<OwnedCache>) {
     spend(1);
-    if let Some(cache) = cache.filter(|_| Watchers::now().is_only(Watcher::Lookout)) {
-        cache.allowance.store(BETWEEN_VISITS, Relaxed);
+    if let Some(cache) = cache.filter(|_| is_on()) {
+        cache.countdown.set_distance(Subscriber::ReleaseTick, BETWEEN_VISITS);
     }
 }

@@ -1,19 +1,20 @@
-//! From an address to the heap that supplied it. A miss means the system allocator.
+//! The page map: from an address to the heap that supplied it. A miss means the system allocator.
 //!
 //! There is an entry per 32 KiB. A slab covers its granules whole. Any other block is larger than
 //! a granule, so at most one starts in each, and only that granule has an entry. Whoever holds a
 //! block got it after its entry was written.
 
 use core::alloc::Layout;
+use core::cell::UnsafeCell;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::*;
 
 use allocator_api2::alloc::Allocator;
 
-use super::slab::{Shape, Slab};
 use crate::sys::Pages;
 use crate::sys::sync::{AtomicPtr, AtomicU32, AtomicUsize};
-use crate::thread_cache::{EXTENT_ALIGN, HeapId, OwnedCache, SMALL_MAX, SizeClass};
+use crate::thread_cache::{EXTENT_ALIGN, EXTENT_UNIT, HeapId, OwnedCache, SMALL_MAX, SizeClass};
+use crate::toolkit::chunks::ChunkId;
 
 const GRANULE_SHIFT: u32 = SMALL_MAX.ilog2();
 const LEAF_SHIFT: u32 = ADDRESS_BITS * 2 / 3;
@@ -24,13 +25,21 @@ pub(crate) const LAST_ADDRESS: usize = usize::MAX >> (usize::BITS - ADDRESS_BITS
 
 const CLASS_BITS: u32 = 8;
 const NO_CLASS: u32 = (1 << CLASS_BITS) - 1;
-/// An extent's word is its size, above its offset in the granule, above the log of its alignment.
-const ALIGN_BITS: u32 = 6;
 
 struct Leaf {
     /// The heap above the class. They are apart from `words` because C's `free` reads only them.
     tags: [AtomicU32; LEAF_LEN],
+    /// A slab's record, or an extent's size plus its offset in the granule in [`EXTENT_ALIGN`]s.
     words: [AtomicUsize; LEAF_LEN],
+    /// Only the holder of the slab or extent that starts in the granule uses this.
+    homes: [UnsafeCell<Home>; LEAF_LEN],
+}
+
+/// Where a slab or an extent goes when it is freed.
+#[derive(Clone, Copy)]
+pub(super) struct Home {
+    pub(super) shard: u8,
+    pub(super) chunk: ChunkId,
 }
 
 static ROOT: [AtomicPtr<Leaf>; 1 << (ADDRESS_BITS - LEAF_SHIFT)] =
@@ -46,23 +55,13 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    /// Whether a block starts at `address`, for which [`find`] has given this entry.
+    /// The block's whole size.
     #[inline]
-    pub(crate) fn starts_at(self, address: usize) -> bool {
-        let Some(class) = self.class.filter(|class| class.is_small()) else { return true };
-        // SAFETY: a slab is on the map.
-        Shape::of(class)
-            .has_block_at(address.wrapping_sub(unsafe { Slab::holding(address) }.start()))
-    }
-
-    /// The block's whole size, with the alignment that its back end was asked for.
-    pub(crate) fn layout(self) -> Layout {
-        let (size, align) = match self.class {
-            Some(class) if class.is_small() => (class.size(), 1),
-            _ => (self.word & !(EXTENT_ALIGN - 1), 1 << (self.word % (1 << ALIGN_BITS))),
-        };
-        // SAFETY: `record_extent` took these from a layout, and class sizes are small.
-        unsafe { Layout::from_size_align_unchecked(size, align) }
+    pub(crate) fn size(self) -> usize {
+        match self.class {
+            Some(class) if class.is_small() => class.size(),
+            _ => self.word / EXTENT_UNIT * EXTENT_UNIT,
+        }
     }
 }
 
@@ -79,7 +78,7 @@ fn index_in_leaf(address: usize) -> usize {
 }
 
 fn offset_bits(address: usize) -> usize {
-    (address % SMALL_MAX / EXTENT_ALIGN) << ALIGN_BITS
+    address % SMALL_MAX / EXTENT_ALIGN
 }
 
 /// The entry of the block that starts at `address`, or of the slab that holds it.
@@ -90,8 +89,8 @@ pub(crate) fn find(address: usize) -> Option<Entry> {
     let (tag, word) = (leaf.tags[at].load(Acquire), leaf.words[at].load(Relaxed));
     let class = SizeClass::from_index((tag & NO_CLASS) as usize);
     // A block of the system allocator can share a granule with the start of one of ours.
-    let starts_here = address.is_multiple_of(EXTENT_ALIGN)
-        && (word % EXTENT_ALIGN) >> ALIGN_BITS << ALIGN_BITS == offset_bits(address);
+    let starts_here =
+        address.is_multiple_of(EXTENT_ALIGN) && word % EXTENT_UNIT == offset_bits(address);
     let is_ours = tag != 0 && (class.is_some_and(SizeClass::is_small) || starts_here);
     is_ours.then_some(Entry { heap: HeapId((tag >> CLASS_BITS) as u16), class, word })
 }
@@ -100,9 +99,12 @@ pub(crate) fn find(address: usize) -> Option<Entry> {
 #[inline(always)]
 pub(crate) fn class_in(cache: OwnedCache, address: usize) -> Option<SizeClass> {
     // A predicted branch takes the root's load out of the chain from one free to the next allocation.
-    let (leaf, at) = if address >> LEAF_SHIFT == cache.leaf.number.load(Relaxed) {
-        // SAFETY: `teach_leaf` wrote the two words together, and leaves are never freed.
-        (unsafe { &*(cache.leaf.address.load(Relaxed) as *const Leaf) }, index_in_leaf(address))
+    let (leaf, at) = if address >> LEAF_SHIFT == cache.lookup_hint.number.load(Relaxed) {
+        // SAFETY: `set_lookup_hint` wrote the two words together, and leaves are never freed.
+        (
+            unsafe { &*(cache.lookup_hint.address.load(Relaxed) as *const Leaf) },
+            index_in_leaf(address),
+        )
     } else {
         core::hint::cold_path();
         locate(address)?
@@ -113,11 +115,11 @@ pub(crate) fn class_in(cache: OwnedCache, address: usize) -> Option<SizeClass> {
 
 /// Tells a real cache where the entries near `address` are.
 #[inline]
-pub(crate) fn teach_leaf(cache: OwnedCache, address: usize) {
-    let is_known = address >> LEAF_SHIFT == cache.leaf.number.load(Relaxed);
+pub(crate) fn set_lookup_hint(cache: OwnedCache, address: usize) {
+    let is_known = address >> LEAF_SHIFT == cache.lookup_hint.number.load(Relaxed);
     if !is_known && let Some((leaf, _)) = locate(address) {
-        cache.leaf.number.store(address >> LEAF_SHIFT, Relaxed);
-        cache.leaf.address.store(ptr::from_ref(leaf) as usize, Relaxed);
+        cache.lookup_hint.number.store(address >> LEAF_SHIFT, Relaxed);
+        cache.lookup_hint.address.store(ptr::from_ref(leaf) as usize, Relaxed);
     }
 }
 
@@ -127,17 +129,52 @@ pub(super) fn slab_record(address: usize) -> usize {
     locate(address).map_or(0, |(leaf, at)| leaf.words[at].load(Relaxed))
 }
 
-/// Makes sure that `address` can have an entry.
-pub(super) fn prepare(address: usize) -> Option<()> {
+/// A leaf that is not in the map yet.
+pub(super) struct SpareLeaf(NonNull<u8>);
+
+// SAFETY: it owns its pages.
+unsafe impl Send for SpareLeaf {}
+
+impl SpareLeaf {
+    pub(super) fn new() -> Option<Self> {
+        Some(Self(Pages.allocate_zeroed(Layout::new::<Leaf>()).ok()?.cast()))
+    }
+}
+
+impl Drop for SpareLeaf {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated the pages like this, and nobody has seen them.
+        unsafe { Pages.deallocate(self.0, Layout::new::<Leaf>()) };
+    }
+}
+
+/// Makes sure that `address` can have an entry, with a leaf from `spare` if it needs one.
+#[inline]
+pub(super) fn prepare(address: usize, spare: impl FnOnce() -> Option<SpareLeaf>) -> Option<()> {
     let link = ROOT.get(address >> LEAF_SHIFT)?;
     if link.load(Acquire).is_null() {
-        let leaf: NonNull<u8> = Pages.allocate_zeroed(Layout::new::<Leaf>()).ok()?.cast();
-        if link.compare_exchange(ptr::null_mut(), leaf.as_ptr().cast(), AcqRel, Acquire).is_err() {
-            // SAFETY: another thread's leaf won, and nobody has seen this one.
-            unsafe { Pages.deallocate(leaf, Layout::new::<Leaf>()) };
+        let leaf = spare()?;
+        if link.compare_exchange(ptr::null_mut(), leaf.0.as_ptr().cast(), AcqRel, Acquire).is_ok() {
+            core::mem::forget(leaf);
         }
     }
     Some(())
+}
+
+/// # Safety
+/// The caller holds the slab or extent that starts at `address`, which has been prepared.
+#[inline]
+pub(super) unsafe fn set_home(address: usize, home: Home) {
+    // SAFETY: no other slab or extent starts in this granule, so the cell is the caller's.
+    locate(address).inspect(|(leaf, at)| unsafe { leaf.homes[*at].get().write(home) });
+}
+
+/// # Safety
+/// As [`set_home`], which has been called for it.
+#[inline]
+pub(super) unsafe fn home(address: usize) -> Option<Home> {
+    // SAFETY: no other slab or extent starts in this granule, so the cell is the caller's.
+    locate(address).map(|(leaf, at)| unsafe { leaf.homes[at].get().read() })
 }
 
 fn write(address: usize, tag: u32, word: usize) {
@@ -163,9 +200,8 @@ pub(super) fn record_slab(
         .for_each(|at| write(at, tag(heap, Some(class)), record));
 }
 
-pub(super) fn record_extent(start: usize, layout: Layout, heap: HeapId, class: Option<SizeClass>) {
-    let word = layout.size() | offset_bits(start) | layout.align().ilog2() as usize;
-    write(start, tag(heap, class), word);
+pub(super) fn record_extent(start: usize, size: usize, heap: HeapId, class: Option<SizeClass>) {
+    write(start, tag(heap, class), size | offset_bits(start));
 }
 
 /// Removes the entries of the granules that start in a range, before the memory can be reused.

@@ -1,5 +1,5 @@
-//! The free blocks of one class that one group of CPUs shares: a stash of whole batches, and
-//! slabs. A shelf lives behind a lock, so `&mut CentralFreeList` is the right to change its slabs.
+//! The free blocks of one class that one group of CPUs shares: a transfer cache of whole batches, and
+//! slabs. A list lives behind a lock, so `&mut CentralFreeList` is the right to change its slabs.
 
 use core::ops::Range;
 
@@ -12,16 +12,18 @@ struct List {
     oldest: Option<Slab>,
 }
 
-/// All zeroes is an empty shelf.
+/// All zeroes is an empty list.
 pub(super) struct CentralFreeList {
     /// Blocks on their way between threads. They skip the bitmaps.
-    stash: Slots,
-    stashed: usize,
-    /// The fewest that `stashed` has been since [`Self::mark`].
+    transfer_cache: Slots,
+    transferable: usize,
+    /// The fewest that `transferable` has been since [`Self::mark`].
     unneeded: usize,
     recent: List,
     swept: List,
     tick: u16,
+    /// The fewest blocks that have been out while the slabs were mostly free, inverted.
+    not_fewest_out: usize,
     pub(super) counts: Counts,
 }
 
@@ -36,7 +38,7 @@ pub(super) struct Counts {
     pub(super) returned: u64,
 }
 
-/// Slabs with no block out, on their way to the back end. They are linked by `older`.
+/// Slabs with no block out, on their way to the page heap. They are linked by `older`.
 #[derive(Default)]
 pub(super) struct Emptied(Option<Slab>);
 
@@ -45,47 +47,71 @@ impl Iterator for Emptied {
 
     fn next(&mut self) -> Option<Slab> {
         let slab = self.0?;
-        // SAFETY: the slab has left its shelf, and this list alone has it.
+        // SAFETY: the slab has left its list, and this list alone has it.
         self.0 = unsafe { slab.state() }.older;
         Some(slab)
     }
 }
 
 impl CentralFreeList {
-    /// Every slab that these methods are given is this shelf's, and every shape that of its class.
+    /// Every slab that these methods are given is this list's, and every shape that of its class.
     #[inline(always)]
     fn state(&mut self, slab: Slab) -> &mut State {
-        // SAFETY: we hold the lock, and the result borrows the shelf.
+        // SAFETY: we hold the lock, and the result borrows the list.
         unsafe { slab.state() }
     }
 
-    pub(super) fn stashed(&self) -> usize {
-        self.stashed
+    /// The bytes of its slabs that are resident, and that no block is out for.
+    #[inline]
+    pub(super) fn slack(&self, shape: &Shape) -> usize {
+        (self.counts.free_in_slabs * shape.block_size).saturating_sub(self.counts.released_bytes)
     }
 
-    /// Moves the newest stashed blocks to the start of `blocks`, and returns how many.
-    pub(super) fn unstash(&mut self, blocks: &mut [usize]) -> usize {
-        let count = blocks.len().min(self.stashed);
-        self.stashed -= count;
-        self.unneeded = self.unneeded.min(self.stashed);
-        blocks[..count].copy_from_slice(&self.stash.as_mut_slice()[self.stashed..][..count]);
+    /// Whether its slabs are mostly free, and it has fewer blocks out than it has had since they were.
+    pub(super) fn is_ending(&mut self, shape: &Shape) -> bool {
+        let Counts { slabs, listed, free_in_slabs, .. } = self.counts;
+        let is_thin = free_in_slabs * 4 >= listed * shape.blocks as usize * 3;
+        let not_out = !(slabs * shape.blocks as usize - free_in_slabs);
+        let before = self.not_fewest_out;
+        self.not_fewest_out = if is_thin { before.max(not_out) } else { 0 };
+        is_thin && not_out > before
+    }
+
+    pub(super) fn transferable(&self) -> usize {
+        self.transferable
+    }
+
+    /// Moves the newest transferable blocks to the start of `blocks`, and returns how many.
+    pub(super) fn pop_batch(&mut self, blocks: &mut [usize]) -> usize {
+        let count = blocks.len().min(self.transferable);
+        self.transferable -= count;
+        self.unneeded = self.unneeded.min(self.transferable);
+        blocks[..count]
+            .copy_from_slice(&self.transfer_cache.as_mut_slice()[self.transferable..][..count]);
         count
     }
 
-    /// Returns false if the stash would pass `room` blocks.
-    pub(super) fn stash(&mut self, blocks: &[usize], room: usize, meta: &MetadataArena) -> bool {
-        let stashed = self.stashed + blocks.len();
-        let fits = stashed <= room && self.stash.reserve(stashed, self.stashed, meta);
+    /// Returns false if the transfer cache would pass `room` blocks.
+    pub(super) fn push_batch(
+        &mut self,
+        blocks: &[usize],
+        room: usize,
+        meta: &MetadataArena,
+    ) -> bool {
+        let transferable = self.transferable + blocks.len();
+        let fits = transferable <= room
+            && self.transfer_cache.reserve(transferable, self.transferable, meta);
         if fits {
-            self.stash.as_mut_slice()[self.stashed..stashed].copy_from_slice(blocks);
-            self.stashed = stashed;
+            self.transfer_cache.as_mut_slice()[self.transferable..transferable]
+                .copy_from_slice(blocks);
+            self.transferable = transferable;
         }
         fits
     }
 
-    /// Returns how many stashed blocks have not been needed since the last call.
+    /// Returns how many transferable blocks have not been needed since the last call.
     pub(super) fn mark(&mut self) -> usize {
-        core::mem::replace(&mut self.unneeded, self.stashed)
+        core::mem::replace(&mut self.unneeded, self.transferable)
     }
 
     fn list(&mut self, place: Place) -> Option<&mut List> {
@@ -129,7 +155,7 @@ impl CentralFreeList {
     }
 
     /// # Safety
-    /// `slab` is new, and of this shelf's group and class.
+    /// `slab` is new, and of this list's group and class.
     pub(super) unsafe fn add(&mut self, slab: Slab, shape: &Shape) {
         self.counts.slabs += 1;
         self.counts.free_in_slabs += shape.blocks as usize;
@@ -140,8 +166,8 @@ impl CentralFreeList {
     /// at a slab with released pages unless `may_refill` allows those to be used again.
     ///
     /// # Safety
-    /// `shape` is that of this shelf's class.
-    pub(super) unsafe fn take(
+    /// `shape` is that of this list's class.
+    pub(super) unsafe fn allocate(
         &mut self,
         shape: &Shape,
         blocks: &mut [usize],
@@ -152,8 +178,8 @@ impl CentralFreeList {
             && let Some(slab) = self.recent.newest.or(self.swept.newest)
             && (self.state(slab).released_bytes() == 0 || may_refill())
         {
-            // SAFETY: we hold the lock, and the shape is the caller's promise.
-            let (count, reused) = unsafe { slab.take(shape, &mut blocks[..unfilled]) };
+            // SAFETY: we hold the lock, and the caller gives the class's shape.
+            let (count, reused) = unsafe { slab.allocate(shape, &mut blocks[..unfilled]) };
             unfilled -= count;
             self.counts.released_bytes -= reused;
             match self.state(slab).free {
@@ -172,8 +198,8 @@ impl CentralFreeList {
     /// Returns the rest. Blocks that were `idle` do not make their slab look recently used.
     ///
     /// # Safety
-    /// The caller gives up the blocks, which are of this heap and class; `group` is this shelf's.
-    pub(super) unsafe fn put<'a>(
+    /// The caller gives up the blocks, which are of this heap and class; `group` is this list's.
+    pub(super) unsafe fn deallocate<'a>(
         &mut self,
         (shape, group): (&Shape, usize),
         mut blocks: &'a [usize],
@@ -186,8 +212,8 @@ impl CentralFreeList {
             if slab.group() != group {
                 break;
             }
-            // SAFETY: the slab is this shelf's, and we hold the lock.
-            let count = unsafe { slab.put(shape, blocks) };
+            // SAFETY: the slab is this list's, and we hold the lock.
+            let count = unsafe { slab.deallocate(shape, blocks) };
             blocks = &blocks[count..];
             self.counts.free_in_slabs += count;
             let &mut State { place, free, .. } = self.state(slab);
@@ -223,12 +249,12 @@ impl CentralFreeList {
     /// Withdraws the longest idle slab, so that its free pages can be released without the lock.
     ///
     /// # Safety
-    /// As [`Self::take`].
+    /// As [`Self::allocate`].
     pub(super) unsafe fn begin_sweep(&mut self, shape: &Shape, page: usize) -> Option<Sweep> {
         let (slab, tick) = (self.recent.oldest?, self.tick);
         (self.state(slab).touched != tick).then(|| {
             self.move_to(slab, Place::Sweeping, true);
-            // SAFETY: we hold the lock, and the shape is the caller's promise.
+            // SAFETY: we hold the lock, and the caller gives the class's shape.
             let pages = unsafe { slab.releasable(shape, page) };
             Sweep { slab, free: self.state(slab).free, pages }
         })
@@ -250,7 +276,7 @@ impl CentralFreeList {
     }
 }
 
-/// A slab that hands out no blocks until its shelf gets it back.
+/// A slab that hands out no blocks until its list gets it back.
 pub(super) struct Sweep {
     pub(super) slab: Slab,
     free: u32,

@@ -8,54 +8,15 @@
 use core::ptr;
 use core::sync::atomic::Ordering::*;
 
-use super::meta::MetadataArena;
-use super::roster::{self, follow, point};
-use super::thread_cache::{HeapId, OwnedCache, ThreadCache};
-use crate::sys::sync::{AtomicUsize, OnceLock};
-use crate::sys::{self, ExitHook, hot_slot};
+use super::cache::{HeapId, OwnedCache, ThreadCache};
+use super::list::{self, Retired, follow, point};
+use crate::sys::hot_slot;
 
 static NEW: ThreadCache = ThreadCache::new(HeapId::NONE);
 static INSIDE: ThreadCache = ThreadCache::new(HeapId::NONE);
 static EXITED: ThreadCache = ThreadCache::new(HeapId::NONE);
 
 hot_slot!(Current = NEW);
-
-struct Exits {
-    hook: Option<ExitHook>,
-    after_last: fn(),
-}
-
-static EXITS: OnceLock<Exits> = OnceLock::new();
-static THREADS_SEEN: AtomicUsize = AtomicUsize::new(0);
-static THREADS_ALIVE: AtomicUsize = AtomicUsize::new(0);
-
-/// Call before any thread asks for a cache. `after_last` runs when none has one any more.
-pub(crate) fn prepare_threads(after_last: fn()) {
-    EXITS.get_or_init(|| Exits { hook: ExitHook::new(on_exit), after_last });
-}
-
-/// Whether every thread that had a cache has exited.
-pub(crate) fn is_deserted() -> bool {
-    THREADS_ALIVE.load(SeqCst) == 0
-}
-
-/// Asks the kernel whether there are threads that have yet to use the allocator.
-pub(crate) fn look_for_threads() {
-    if !has_threads() && sys::has_other_threads() {
-        THREADS_SEEN.fetch_add(2, Relaxed);
-    }
-}
-
-/// Whether a second thread has been seen, since the start or the last fork.
-pub(crate) fn has_threads() -> bool {
-    THREADS_SEEN.load(Relaxed) > 1
-}
-
-pub(super) fn forget_other_threads() {
-    let survivors = usize::from(current().heap != HeapId::NONE);
-    THREADS_SEEN.store(survivors, Relaxed);
-    THREADS_ALIVE.store(survivors, Relaxed);
-}
 
 /// The cache for a fast path. Across a Rust `dylib`'s border that is always a placeholder.
 #[inline(always)]
@@ -104,17 +65,12 @@ impl OwnedCache {
     }
 }
 
-extern "C" fn on_exit(_: *mut core::ffi::c_void) {
-    let first = current().get();
-    set_current(&EXITED);
-    let mut next = follow(&first.sibling);
-    while let Some(cache) = next {
-        next = follow(&cache.sibling).filter(|_| !ptr::eq(cache, first));
-        roster::abandon(cache);
-    }
-    if first.heap != HeapId::NONE && THREADS_ALIVE.fetch_sub(1, SeqCst) == 1 {
-        EXITS.get().inspect(|exits| (exits.after_last)());
-    }
+#[cold]
+fn adopt(heap: HeapId, link: impl FnOnce(&'static ThreadCache)) -> Option<OwnedCache> {
+    let cache = list::adopt(heap, link)?;
+    cache.placed.store(false, Relaxed);
+    // SAFETY: adopting the cache made it ours.
+    Some(unsafe { OwnedCache::new(cache) })
 }
 
 /// This thread, for the length of a slow path. Meanwhile its caches are out of others' reach.
@@ -144,34 +100,41 @@ impl ReentryGuard {
         Some(self.current).filter(|cache| cache.heap != HeapId::NONE)
     }
 
-    /// The thread's cache for `heap`, which it gets now if need be. Its first becomes current.
+    /// Whether the thread has had no cache yet.
     #[inline]
-    pub(crate) fn cache_for(&mut self, heap: HeapId, meta: &MetadataArena) -> Option<OwnedCache> {
-        self.current.sibling_for(heap).or_else(|| self.adopt(heap, meta))
+    pub(crate) fn is_new(&self) -> bool {
+        ptr::eq(self.current.get(), &NEW)
     }
 
+    /// Gives a new thread its first cache. The caller sees to it that [`Self::exit`] follows.
     #[cold]
-    fn adopt(&mut self, heap: HeapId, meta: &MetadataArena) -> Option<OwnedCache> {
-        let is_new = ptr::eq(self.current.get(), &NEW);
-        if self.cache().is_none() && !(is_new && EXITS.get()?.hook.as_ref()?.arm()) {
-            return None;
+    pub(crate) fn adopt_first(&mut self, heap: HeapId) -> Option<OwnedCache> {
+        self.is_new().then_some(())?;
+        self.current = adopt(heap, |cache| point(&cache.sibling, Some(cache)))?;
+        Some(self.current)
+    }
+
+    /// The thread's cache for `heap`. A thread that has any cache gets it now if need be.
+    #[inline]
+    pub(crate) fn cache_for(&mut self, heap: HeapId) -> Option<OwnedCache> {
+        let current = self.cache()?;
+        current.sibling_for(heap).or_else(|| {
+            adopt(heap, |cache| {
+                point(&cache.sibling, follow(&current.sibling));
+                point(&current.sibling, Some(cache));
+            })
+        })
+    }
+
+    /// Gives up the thread's caches for good. `retire` gets those that are not kept for other threads.
+    pub(crate) fn exit(&mut self, mut retire: impl FnMut(Retired)) {
+        let first = self.current.get();
+        self.current = own(ptr::from_ref(&EXITED) as usize);
+        let mut next = follow(&first.sibling);
+        while let Some(cache) = next {
+            next = follow(&cache.sibling).filter(|_| !ptr::eq(cache, first));
+            list::abandon(cache).into_iter().for_each(&mut retire);
         }
-        let cache = roster::adopt(heap, meta)?;
-        cache.placed.store(false, Relaxed);
-        // SAFETY: adopting the cache made it ours.
-        let own = unsafe { OwnedCache::new(cache) };
-        if is_new {
-            THREADS_SEEN.fetch_add(1, Relaxed);
-            THREADS_ALIVE.fetch_add(1, Relaxed);
-            point(&cache.sibling, Some(cache));
-            self.current = own;
-        } else {
-            point(&cache.sibling, follow(&self.current.sibling));
-            point(&self.current.sibling, Some(cache));
-        }
-        // A thief that found the cache without an owner has finished once this lock is free.
-        drop(cache.ledger.lock());
-        Some(own)
     }
 
     /// Makes one of the thread's caches current.

@@ -1,14 +1,14 @@
 //! A run of equal small blocks. Which are free is kept in a bitmap outside the run, so a free block
 //! is never touched, blocks go out in address order, and any free page can be released.
 //!
-//! A record belongs to one shelf for life. Everything but `start` and `group` is read and
-//! written only under that shelf's lock.
+//! A record belongs to one free list for life. Everything but `start` and `group` is read and
+//! written only under that free list's lock.
 
 use core::alloc::Layout;
 use core::ops::Range;
 use core::ptr::NonNull;
 
-use super::address_map;
+use crate::heap::page_map;
 use crate::thread_cache::{MetadataArena, SMALL_MAX, SizeClass};
 
 const SMALLEST_SLAB: usize = 64 << 10;
@@ -22,7 +22,7 @@ const LARGEST_SLAB: usize = PIECE * u64::BITS as usize;
 pub(super) struct Shape {
     pub(super) size: usize,
     pub(super) blocks: u32,
-    block_size: usize,
+    pub(super) block_size: usize,
     /// Divides an offset by the block size, exactly for offsets of blocks.
     reciprocal: u64,
 }
@@ -87,11 +87,11 @@ impl Shape {
 pub(super) enum Place {
     /// In no list: it has no free block.
     Full,
-    /// In the shelf's list of slabs that have changed since they were last swept.
+    /// In the free list's list of slabs that have changed since they were last swept.
     Recent,
     /// In no list: its free pages are being released.
     Sweeping,
-    /// In the shelf's list of swept slabs.
+    /// In the free list's list of swept slabs.
     Swept,
 }
 
@@ -107,7 +107,7 @@ pub(super) struct State {
     pub(super) newer: Option<Slab>,
     pub(super) older: Option<Slab>,
     pub(super) place: Place,
-    /// The shelf's tick when a block last came or went.
+    /// The free list's tick when a block last came or went.
     pub(super) touched: u16,
     pub(super) free: u32,
     /// The pieces whose pages have been released.
@@ -118,7 +118,7 @@ pub(super) struct State {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Slab(NonNull<Header>);
 
-// SAFETY: a record is reached only through its shelf's lock, or for its constant fields.
+// SAFETY: a record is reached only through its free list's lock, or for its constant fields.
 unsafe impl Send for Slab {}
 
 impl Slab {
@@ -129,7 +129,7 @@ impl Slab {
         group: usize,
         meta: &MetadataArena,
     ) -> Option<Self> {
-        let slab = Self(meta.take(shape.record_size())?.cast());
+        let slab = Self(meta.allocate(shape.record_size())?.cast());
         let (newer, older, place, free) = (None, None, Place::Full, shape.blocks);
         let state = State { newer, older, place, touched: 0, free, released: 0 };
         // SAFETY: the record is ours alone, and fits the header and the bitmap.
@@ -145,8 +145,8 @@ impl Slab {
     /// # Safety
     /// `new` made the record with this shape and `meta`, and nothing refers to it any more.
     pub(super) unsafe fn destroy(self, shape: &Shape, meta: &MetadataArena) {
-        // SAFETY: the caller's promise.
-        unsafe { meta.give(self.0.cast(), shape.record_size()) }
+        // SAFETY: `new` took the record from `meta` with this size, and it is unused.
+        unsafe { meta.deallocate(self.0.cast(), shape.record_size()) }
     }
 
     /// # Safety
@@ -154,7 +154,7 @@ impl Slab {
     #[inline(always)]
     pub(super) unsafe fn holding(block: usize) -> Self {
         // SAFETY: the slab is on the map for as long as the block is out.
-        Self(unsafe { NonNull::new_unchecked(address_map::slab_record(block) as *mut Header) })
+        Self(unsafe { NonNull::new_unchecked(page_map::slab_record(block) as *mut Header) })
     }
 
     pub(super) fn record(self) -> usize {
@@ -174,16 +174,16 @@ impl Slab {
     }
 
     /// # Safety
-    /// The caller holds the shelf's lock, and no other reference to this state.
+    /// The caller holds the free list's lock, and no other reference to this state.
     #[inline(always)]
     pub(super) unsafe fn state<'a>(self) -> &'a mut State {
-        // SAFETY: the caller's promise.
+        // SAFETY: the lock makes this the only reference.
         unsafe { &mut (*self.0.as_ptr()).state }
     }
 
     #[inline(always)]
     unsafe fn bitmap<'a>(self, shape: &Shape) -> &'a mut [u64] {
-        // SAFETY: the bitmap follows the header; the caller's promise is that of `state`.
+        // SAFETY: the bitmap follows the header; the caller holds the lock, as for `state`.
         unsafe { core::slice::from_raw_parts_mut(self.0.add(1).cast().as_ptr(), shape.words()) }
     }
 
@@ -193,8 +193,8 @@ impl Slab {
     /// # Safety
     /// As [`Self::state`], and `shape` is the slab's.
     #[inline]
-    pub(super) unsafe fn take(self, shape: &Shape, blocks: &mut [usize]) -> (usize, usize) {
-        // SAFETY: the caller's promise.
+    pub(super) unsafe fn allocate(self, shape: &Shape, blocks: &mut [usize]) -> (usize, usize) {
+        // SAFETY: the caller holds the lock, and the shape gives the bitmap's length.
         let (state, bitmap) = unsafe { (self.state(), self.bitmap(shape)) };
         let count = blocks.len().min(state.free as usize);
         let skipped = blocks.len() - count;
@@ -235,10 +235,10 @@ impl Slab {
     /// Marks free the first of `blocks` and those after it that are this slab's. Returns how many.
     ///
     /// # Safety
-    /// As [`Self::take`]; the caller gives up the blocks, and the first is this slab's.
+    /// As [`Self::allocate`]; the caller gives up the blocks, and the first is this slab's.
     #[inline(always)]
-    pub(super) unsafe fn put(self, shape: &Shape, blocks: &[usize]) -> usize {
-        // SAFETY: the caller's promise.
+    pub(super) unsafe fn deallocate(self, shape: &Shape, blocks: &[usize]) -> usize {
+        // SAFETY: the caller holds the lock, and the shape gives the bitmap's length.
         let (state, bitmap) = unsafe { (self.state(), self.bitmap(shape)) };
         let start = self.start();
         let offsets = blocks.iter().map(|block| block.wrapping_sub(start));
@@ -247,7 +247,9 @@ impl Slab {
             let index = shape.index_of(offset);
             // SAFETY: the offset is that of one of the slab's blocks.
             let word = unsafe { bitmap.get_unchecked_mut(index / 64) };
-            debug_assert!(*word >> (index % 64) & 1 == 0, "a block was freed twice");
+            if *word >> (index % 64) & 1 == 1 {
+                crate::sys::die(format_args!("double free: {:#x} is free already", start + offset));
+            }
             *word |= 1 << (index % 64);
             count += 1;
         }
@@ -258,9 +260,9 @@ impl Slab {
     /// The pieces of those pages that hold only free blocks and have not been released.
     ///
     /// # Safety
-    /// As [`Self::take`].
+    /// As [`Self::allocate`].
     pub(super) unsafe fn releasable(self, shape: &Shape, page: usize) -> Pieces {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller holds the lock, and the shape gives the bitmap's length.
         let (state, bitmap) = unsafe { (self.state(), self.bitmap(shape)) };
         let is_free = |bytes: &Range<usize>| {
             let end = bytes.end.div_ceil(shape.block_size).min(shape.blocks as usize);

@@ -1,0 +1,219 @@
+//! Giving a shard's free memory back. Each step takes a range out of the bins and drops the lock for
+//! the system call, so requests go on meanwhile and none is handed memory in mid-release.
+
+use core::alloc::Layout;
+use core::ops::Range;
+
+use super::conditions;
+use super::segments::Segment;
+use super::shard::{Guard, Kind, Shard, State};
+use crate::sys::{self, HUGE_PAGE};
+use crate::toolkit::chunks::ChunkId;
+use crate::toolkit::huge_pages;
+
+/// The most that one system call releases, since it keeps others from changing the mappings.
+const STEP: usize = 64 << 20;
+
+/// Whether a release may break huge pages. It takes whole ones first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pieces {
+    Whole,
+    Any,
+}
+
+/// Which empty segments go back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Segments {
+    WithoutPages,
+    All,
+}
+
+impl Shard {
+    /// Applies the retention policy, now that `block` has become part of the chunk `free`.
+    #[inline]
+    pub(super) fn after_free(
+        &self,
+        state: &mut Guard<'_>,
+        free: ChunkId,
+        block: Range<usize>,
+        kind: Kind,
+    ) {
+        if !self.releases {
+            return;
+        }
+        let allowance = if self.source.is_kernel() { 0 } else { conditions::allowance() };
+        let allowance = allowance.max(conditions::kept());
+        let excess = state.retention.excess(state.chunks.retained(), allowance);
+        // The slabs around a freed one usually follow, and then their huge page can go whole.
+        let pieces = if kind == Kind::Slab { Pieces::Whole } else { Pieces::Any };
+        if excess > 0 && (pieces == Pieces::Any || state.chunks.table[free].size >= HUGE_PAGE) {
+            self.release_excess(state, excess, pieces);
+        } else if state.retention.must_mark(block.len(), allowance, conditions::terms) {
+            self.mark(state, free, block);
+        }
+    }
+
+    #[cold]
+    fn release_excess(&self, state: &mut Guard<'_>, excess: usize, pieces: Pieces) {
+        let released = self.release_pages(state, excess.max(HUGE_PAGE), pieces);
+        if released > 0 {
+            state.retention.note_excess_released(released);
+            self.return_segments(state, Segments::WithoutPages);
+        }
+    }
+
+    /// Lets the kernel take the huge pages that freeing `block` has emptied.
+    #[cold]
+    fn mark(&self, state: &mut Guard<'_>, free: ChunkId, block: Range<usize>) {
+        let free_range = state.chunks.table[free].range();
+        let start = (block.start / HUGE_PAGE).max(free_range.start.div_ceil(HUGE_PAGE));
+        let end = block.end.div_ceil(HUGE_PAGE).min(free_range.end / HUGE_PAGE);
+        let pages = start * HUGE_PAGE..end * HUGE_PAGE;
+        if self.source.is_anonymous
+            && !pages.is_empty()
+            && let Some(held) = state.chunks.hold(free, pages.clone())
+        {
+            // SAFETY: the range is free anonymous memory, and is not handed out while it is held.
+            while_held(state, || unsafe { sys::discard_lazily(pages.start, pages.len()) });
+            state.chunks.put_back_resident(held);
+        }
+    }
+
+    /// Releases about `goal` retained bytes, coldest first, and returns how many.
+    fn release_pages(&self, state: &mut Guard<'_>, goal: usize, pieces: Pieces) -> usize {
+        // Other threads may free as fast as this one releases.
+        let (goal, page) = (goal.min(state.chunks.retained()), sys::page_size());
+        let (mut released, mut is_refused) = (0, false);
+        while released < goal {
+            let (step, chunks) = (STEP.min(goal - released), &mut state.chunks);
+            let whole = chunks.hold_whole(step, HUGE_PAGE);
+            let any =
+                || (pieces == Pieces::Any).then(|| chunks.hold_coldest(step, page, HUGE_PAGE))?;
+            let Some(held) = whole.or_else(any) else { break };
+            let range = state.chunks.table[held].range();
+            // SAFETY: the range is free, and while it is held it is neither handed out nor unmapped.
+            let is_gone = while_held(state, || unsafe { self.source.discard(range) });
+            released += state.chunks.put_back(held, is_gone);
+            is_refused |= !is_gone;
+        }
+        // Locked and pinned pages go only with their segments.
+        if is_refused {
+            let before = state.chunks.retained();
+            self.return_segments(state, Segments::All);
+            released += before.saturating_sub(state.chunks.retained());
+        }
+        if released > 0 {
+            let retained = state.chunks.retained();
+            state.retention.note_release(retained);
+            self.refund_locked(state);
+            self.publish(state);
+        }
+        released
+    }
+
+    /// Returns the size of the segments that went back.
+    fn return_segments(&self, state: &mut Guard<'_>, which: Segments) -> usize {
+        let (mut returned, capacity) = (0, state.chunks.capacity);
+        while returned < capacity
+            && let Some(segment) = self.remove_segment(state, which)
+        {
+            returned += segment.layout.size();
+            // SAFETY: the segment has no block, and the shard has forgotten it.
+            Guard::unlocked(state, || unsafe { self.source.deallocate(segment) });
+        }
+        returned
+    }
+
+    fn remove_segment(&self, state: &mut State, which: Segments) -> Option<Segment> {
+        let State { chunks, segments, .. } = state;
+        // The first segment inside free addresses, and its position. The kernel takes any part.
+        let inside = |free: Range<usize>| match self.source.is_kernel() {
+            true => Some((
+                Segment { start: free.start, layout: Layout::array::<u8>(free.len()).ok()? },
+                None,
+            )),
+            false => {
+                let at = segments.partition_point(|it| it.start < free.start);
+                segments.get(at).filter(|it| it.range().end <= free.end).map(|it| (*it, Some(at)))
+            }
+        };
+        let least = if which == Segments::All { 1 } else { HUGE_PAGE };
+        let (id, (segment, position)) =
+            chunks.free_of(least).find_map(|(id, free)| match which {
+                Segments::All => Some((id, inside(free)?)),
+                Segments::WithoutPages => Some((id, chunks.fresh_runs(id).find_map(inside)?)),
+            })?;
+        chunks.remove_range(id, segment.range())?;
+        position.inspect(|&at| _ = segments.remove(at));
+        Some(segment)
+    }
+
+    /// Frees a chunk of the kernel's, which was charged `charge`, and unmaps it. That earns nothing.
+    pub(super) fn unmap(&self, id: ChunkId, charge: usize) {
+        let mut state = self.state.lock();
+        let chunk = state.chunks.table[id].range();
+        state.chunks.remove_used(id);
+        state.extents_freed += 1;
+        self.credit(&mut state, charge, 0);
+        self.refund_locked(&mut state);
+        self.publish(&state);
+        drop(state);
+        huge_pages::revoke(chunk.clone(), |pages| {
+            sys::advise_huge(pages.start, pages.len(), false)
+        });
+        // SAFETY: the chunk's owner has given it up, the shard has forgotten it, and it had a layout.
+        unsafe {
+            self.source.deallocate(Segment {
+                start: chunk.start,
+                layout: Layout::from_size_align_unchecked(chunk.len(), 1),
+            })
+        };
+    }
+
+    /// Releases about `goal` retained bytes, and returns how many. It keeps the back end's segments.
+    pub(crate) fn release(&self, goal: usize) -> usize {
+        if goal == 0 || self.retained() == 0 {
+            return 0;
+        }
+        let state = &mut self.state.lock();
+        let released = self.release_pages(state, goal, Pieces::Any);
+        if self.source.is_kernel() {
+            self.return_segments(state, Segments::WithoutPages);
+        }
+        released
+    }
+
+    /// Ends a period of the retention policy.
+    pub(crate) fn begin_round(&self) {
+        let state = &mut *self.state.lock();
+        state.retention.begin_round(state.chunks.retained());
+    }
+
+    /// Releases what has not been needed in the last period, and returns its size.
+    pub(crate) fn release_idle(&self) -> usize {
+        let state = &mut self.state.lock();
+        let retained = state.chunks.retained();
+        let idle = state.retention.idle(retained).min(retained.saturating_sub(conditions::kept()));
+        let released = self.release_pages(state, idle, Pieces::Any);
+        self.return_segments(state, Segments::WithoutPages);
+        released
+    }
+
+    /// Gives every empty segment back, and returns their size.
+    pub(crate) fn release_segments(&self) -> usize {
+        let state = &mut self.state.lock();
+        let returned = self.return_segments(state, Segments::All);
+        let retained = state.chunks.retained();
+        state.retention.note_release(retained);
+        self.publish(state);
+        returned
+    }
+}
+
+/// Runs `work` outside the lock, for a chunk that the caller holds.
+fn while_held<T>(state: &mut Guard<'_>, work: impl FnOnce() -> T) -> T {
+    state.holders += 1;
+    let result = Guard::unlocked(state, work);
+    state.holders = state.holders.saturating_sub(1);
+    result
+}

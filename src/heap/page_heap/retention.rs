@@ -1,0 +1,211 @@
+//! Keeping is earned. This policy makes no system call: it is told events and gives amounts.
+//!
+//! 1. Beyond its allowance, a shard releases what is freed at once.
+//! 2. If the program then needs new pages before that release is a period old, it has wanted its
+//!    memory again, and the shard earns the right to keep as much.
+//! 3. What has been kept and lies unused for a period is released, and that right goes with it.
+//! 4. Kept memory past a bound is marked, so that the kernel can take it without asking.
+
+/// Each byte that is wanted again earns this many, so that a loop is recognised early in its turn.
+const EARNED_PER_BYTE: usize = 8;
+
+/// What the process allows a shard.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    /// The bound of rule 4.
+    pub(super) unmarked: usize,
+    /// How often memory has to be released and wanted again before rule 2 applies.
+    pub(super) cycles_to_earn: u32,
+}
+
+/// Amounts are bytes of free memory that is resident.
+#[derive(Default)]
+pub(super) struct Retention {
+    earned: usize,
+    /// What rule 1 has released lately, and has not been wanted again.
+    released: usize,
+    is_releasing: bool,
+    has_released_this_period: bool,
+    cycles: u32,
+    /// The least that has been retained in this period: so much was not needed.
+    least: usize,
+    /// During a round, what was needed in the period before.
+    needed: usize,
+    unmarked: usize,
+}
+
+impl Retention {
+    /// Follows an allocation that took `reused` retained bytes, and left `retained`.
+    #[inline]
+    pub(super) fn note_reuse(&mut self, reused: usize, retained: usize) {
+        self.unmarked = self.unmarked.saturating_sub(reused);
+        self.least = self.least.min(retained);
+    }
+
+    /// Follows an allocation that took `fresh` bytes without pages.
+    #[inline]
+    pub(super) fn note_growth(&mut self, fresh: usize, terms: impl FnOnce() -> Terms) {
+        if self.released > 0 {
+            self.cycles =
+                self.cycles.saturating_add(core::mem::take(&mut self.is_releasing).into());
+            let wanted = self.released.min(fresh.saturating_mul(EARNED_PER_BYTE));
+            self.released -= wanted;
+            if self.cycles >= terms().cycles_to_earn {
+                self.earned = self.earned.saturating_add(wanted);
+            }
+        }
+    }
+
+    /// How much to release now that `retained` is, by rule 1.
+    #[inline]
+    pub(super) fn excess(&self, retained: usize, allowance: usize) -> usize {
+        retained.saturating_sub(allowance.saturating_add(self.earned))
+    }
+
+    /// Follows the release of an excess.
+    pub(super) fn note_excess_released(&mut self, bytes: usize) {
+        self.released = self.released.saturating_add(bytes);
+        (self.is_releasing, self.has_released_this_period) = (true, true);
+    }
+
+    /// Follows any release, which left `retained`.
+    pub(super) fn note_release(&mut self, retained: usize) {
+        self.least = self.least.min(retained);
+        self.unmarked = self.unmarked.min(retained);
+    }
+
+    /// Whether `freed` bytes that are being kept have to be marked, by rule 4.
+    #[inline]
+    pub(super) fn must_mark(
+        &mut self,
+        freed: usize,
+        allowance: usize,
+        terms: impl FnOnce() -> Terms,
+    ) -> bool {
+        let unmarked = self.unmarked + freed;
+        let must = self.earned > 0 && unmarked > allowance && unmarked > terms().unmarked;
+        if !must {
+            self.unmarked = unmarked;
+        }
+        must
+    }
+
+    /// Ends a period. What the round's first passes then add to `retained` is idle too.
+    pub(super) fn begin_round(&mut self, retained: usize) {
+        self.needed = retained.saturating_sub(self.least);
+        self.earned = self.earned.saturating_sub(self.least);
+        self.least = usize::MAX;
+        if !core::mem::take(&mut self.has_released_this_period) {
+            self.released = 0;
+            if self.earned == 0 {
+                self.cycles = 0;
+            }
+        }
+    }
+
+    /// How much the round is to release, by rule 3.
+    pub(super) fn idle(&mut self, retained: usize) -> usize {
+        self.least = self.least.min(retained);
+        retained.saturating_sub(self.needed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+    const ALLOWANCE: usize = 12 * MIB;
+
+    /// A shard that is only numbers.
+    #[derive(Default)]
+    struct Shard {
+        policy: Retention,
+        retained: usize,
+        marked: usize,
+        cycles_to_earn: u32,
+    }
+
+    impl Shard {
+        fn new(cycles_to_earn: u32) -> Self {
+            Self { cycles_to_earn, ..Self::default() }
+        }
+
+        /// Allocates `mib` blocks of 1 MiB and frees them. Returns the MiB that needed new pages.
+        fn job(&mut self, mib: usize) -> usize {
+            let terms = Terms { unmarked: 32 * MIB, cycles_to_earn: self.cycles_to_earn };
+            let fresh = mib.saturating_sub(self.retained / MIB);
+            for _ in 0..mib {
+                let reused = self.retained.min(MIB);
+                self.retained -= reused;
+                self.policy.note_reuse(reused, self.retained);
+                if reused == 0 {
+                    self.policy.note_growth(MIB, || terms);
+                }
+            }
+            self.marked = 0;
+            for _ in 0..mib {
+                self.retained += MIB;
+                match self.policy.excess(self.retained, ALLOWANCE) {
+                    0 => {
+                        self.marked +=
+                            MIB * usize::from(self.policy.must_mark(MIB, ALLOWANCE, || terms))
+                    }
+                    excess => {
+                        self.release(excess);
+                        self.policy.note_excess_released(excess);
+                    }
+                }
+            }
+            fresh
+        }
+
+        fn release(&mut self, bytes: usize) {
+            self.retained -= bytes;
+            self.policy.note_release(self.retained);
+        }
+
+        fn round(&mut self) {
+            self.policy.begin_round(self.retained);
+            let idle = self.policy.idle(self.retained);
+            self.release(idle);
+        }
+    }
+
+    #[test]
+    fn a_loop_earns_its_memory_and_the_kernel_can_take_most_of_it() {
+        for (cycles, expected) in [(1, [500, 488, 0, 0]), (2, [500, 488, 488, 0])] {
+            let mut shard = Shard::new(cycles);
+            assert_eq!([(); 4].map(|()| shard.job(500)), expected);
+            assert_eq!(shard.retained - shard.marked, 32 * MIB);
+        }
+    }
+
+    #[test]
+    fn jobs_with_pauses_between_them_earn_nothing() {
+        let mut shard = Shard::new(1);
+        for _ in 0..10 {
+            shard.job(500);
+            assert_eq!(shard.retained, ALLOWANCE);
+            (0..2).for_each(|_| shard.round());
+            assert_eq!(shard.retained, 0);
+        }
+    }
+
+    #[test]
+    fn what_is_earned_lasts_while_it_is_used_and_no_longer() {
+        let mut shard = Shard::new(1);
+        (0..2).for_each(|_| _ = shard.job(500));
+        for _ in 0..5 {
+            shard.round();
+            assert_eq!(shard.job(500), 0);
+        }
+        for _ in 0..3 {
+            shard.round();
+            shard.job(100);
+        }
+        assert_eq!(shard.retained, 100 * MIB);
+        shard.job(500);
+        assert!(shard.retained <= 100 * MIB + ALLOWANCE);
+    }
+}
