@@ -100,6 +100,18 @@ fn idle_memory_is_what_was_never_reused() {
 }
 
 #[test]
+#[cfg_attr(any(not(target_os = "linux"), nodalloc_portable), ignore = "needs anonymous mappings")]
+fn a_segment_gets_no_huge_pages_from_its_back_end() {
+    let source = || scripted(|_, call| call != Call::Advise(true) || panic!("it was advised"));
+    let arena = nodalloc::Tracking::new(Bfc::builder().source(source()).build().unwrap());
+    let pool = nodalloc::Pool::builder().source(source()).build().unwrap();
+    for backend in [&arena as &dyn Backend, &&pool] {
+        let segment = Layout::from_size_align(8 * MIB, 2 * MIB).unwrap();
+        assert!(backend.is_anonymous() && backend.supply_segment(segment).is_some());
+    }
+}
+
+#[test]
 fn huge_pages_follow_the_size_and_density() {
     let advice = Mutex::new(Vec::new());
     let source = scripted(|_, call| {

@@ -4,6 +4,7 @@ use core::ops::Range;
 
 use super::Inner;
 use super::state::State;
+use crate::sys::HUGE_PAGE;
 use crate::sys::biased::Guard;
 use crate::toolkit::checked_source::Purpose;
 use crate::toolkit::chunks::ChunkId;
@@ -63,7 +64,10 @@ impl<S: Source> Inner<S> {
         if fresh.is_empty() {
             return;
         }
-        let empty = fresh.start..state.chunks.fresh_end(id, fresh.end);
+        // There may be thousands of small arenas, so none gets a huge page that it has not asked for.
+        let is_small = state.resident() < HUGE_PAGE;
+        let empty =
+            fresh.start..if is_small { fresh.end } else { state.chunks.fresh_end(id, fresh.end) };
         drop(state);
         if let Some(usage) = self.source.huge_page_usage(purpose) {
             self.source.advise_huge(huge_pages::grant(fresh, empty, usage), true);
