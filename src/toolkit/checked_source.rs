@@ -225,7 +225,8 @@ impl<S: Source> CheckedSource<S> {
     pub(crate) fn huge_page_usage(&self, purpose: Purpose) -> Option<Usage> {
         let usage = match purpose {
             Purpose::Segment if abort_on_panic(|| self.source.is_anonymous()) => return None,
-            Purpose::Segment | Purpose::Unzeroed | Purpose::Zeroed => Usage::Unzeroed,
+            Purpose::Segment | Purpose::Unzeroed => Usage::Unzeroed,
+            Purpose::Zeroed => Usage::Zeroed,
         };
         self.can.huge_page_advice.then_some(usage)
     }
@@ -236,7 +237,10 @@ impl<S: Source> CheckedSource<S> {
         }
     }
 
+    /// Advises the whole pages in `range`.
     pub(crate) fn advise_huge(&self, range: Range<usize>, huge: bool) {
+        let start = range.start.checked_next_multiple_of(self.page).unwrap_or(usize::MAX);
+        let range = start..range.end & !(self.page - 1);
         if self.can.huge_page_advice && !range.is_empty() {
             abort_on_panic(|| self.source.advise_huge(range.start, range.len(), huge));
         }

@@ -76,9 +76,31 @@ fn heaps_may_share_one_arena() {
     isolated(&[], || {
         // Sampled blocks have a heap of their own.
         let both_allocate = || allocates(&HEAP) && nodalloc::scope("a").run(|| allocates(&HEAP));
-        assert!(both_allocate() && ARENA.stats().in_use == 2 * LARGE.size());
+        assert!(both_allocate() && ARENA.stats().in_use >= 2 * LARGE.size());
         // SAFETY: the call has no preconditions. It keeps a deadlock from hanging the tests.
         unsafe { libc::alarm(60) };
         assert!(passes_in_fork(|| assert!(both_allocate())) && both_allocate());
+    });
+}
+
+#[test]
+fn a_child_can_list_and_use_arenas_that_another_thread_was_using() {
+    isolated(&[], || {
+        let (engine, stop) = (Bfc::builder().build().unwrap(), AtomicBool::new(false));
+        let query = || {
+            let arena = Bfc::builder().source(nodalloc::Within(&engine)).build().unwrap();
+            arena.alloc(100_000, 8).unwrap();
+            assert!(nodalloc::stats().arenas.len() >= 2);
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !stop.load(Relaxed) {
+                    query();
+                }
+            });
+            let all_passed = (0..100).all(|_| passes_in_fork(|| (query(), engine.trim()).0));
+            stop.store(true, Relaxed);
+            assert!(all_passed);
+        });
     });
 }

@@ -112,23 +112,36 @@ fn a_segment_gets_no_huge_pages_from_its_back_end() {
 }
 
 #[test]
-fn huge_pages_follow_the_size_and_density() {
-    let advice = Mutex::new(Vec::new());
-    let source = scripted(|_, call| {
-        if let Call::Advise(huge) = call {
-            advice.lock().unwrap().push(huge);
-        }
-        true
+#[cfg(all(target_os = "linux", target_pointer_width = "64", not(any(nodalloc_portable, miri))))]
+fn huge_pages_go_to_large_unzeroed_blocks_until_they_are_released() {
+    use allocator_api2::alloc::Allocator;
+
+    // The policy belongs to the process, so other tests would use up its allowance.
+    crate::support::isolated(&[], || {
+        let advice = Mutex::new(Vec::new());
+        let source = || {
+            scripted(|_, call| {
+                if let Call::Advise(huge) = call {
+                    advice.lock().unwrap().push(huge);
+                }
+                true
+            })
+        };
+        let taken = || std::mem::take(&mut *advice.lock().unwrap());
+        let arena = Bfc::builder().fixed(GIB).source(source()).build().unwrap();
+        let _small = leases(&arena, 16, 64 * KIB);
+        assert_eq!(taken(), [false]);
+        let large = lease(&arena, 4 * MIB);
+        write(&large);
+        assert_eq!(taken(), [true]);
+        drop(large);
+        arena.trim();
+        assert_eq!(taken(), [false]);
+        arena.allocate_zeroed(Layout::from_size_align(8 * MIB, 1).unwrap()).unwrap();
+        assert_eq!(taken(), []);
+
+        let pool = nodalloc::Pool::builder().source(source()).build().unwrap();
+        let _buffers = [64 * KIB, 4 * MIB].map(|size| lease(&pool, size));
+        assert_eq!(taken(), [false, false, true]);
     });
-    let arena = Bfc::builder().fixed(GIB).source(source).build().unwrap();
-    let _small = leases(&arena, 16, 64 * KIB);
-    assert_eq!(*advice.lock().unwrap(), [false]);
-    let large = leases(&arena, 16, 4 * MIB);
-    assert_eq!(*advice.lock().unwrap(), [false, true]);
-    drop(large);
-    arena.trim();
-    drop(lease(&arena, MIB));
-    assert_eq!(*advice.lock().unwrap(), [false, true, false]);
-    drop(lease(&arena, 8 * MIB));
-    assert_eq!(*advice.lock().unwrap(), [false, true, false, true]);
 }

@@ -159,7 +159,6 @@ pub(super) fn visit(wanted: impl Fn(&Identity) -> bool, mut visitor: impl FnMut(
 ///
 /// # Safety
 /// As [`ForkPhase::apply`].
-#[allow(dead_code, reason = "for the runtime's fork handlers")]
 pub(crate) unsafe fn on_fork(phase: ForkPhase) {
     let each_member = || {
         // SAFETY: `around` holds the list's lock, without a guard.

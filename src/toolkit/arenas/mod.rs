@@ -16,7 +16,6 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 pub(crate) use charge::{Charge, set_limits};
 pub(crate) use list::Listed;
 pub(crate) use list::has_had_any;
-#[allow(unused_imports, reason = "for the runtime's fork handlers")]
 pub(crate) use list::on_fork;
 pub(crate) use spares::Spares;
 
@@ -140,7 +139,6 @@ pub(crate) fn release(goal: usize) -> usize {
 }
 
 /// As [`release`], for what has not been needed since the last call.
-#[allow(dead_code, reason = "for the reclaim passes")]
 pub(crate) fn release_idle() -> usize {
     // SAFETY: the source of a reclaimable arena borrows nothing.
     sum_over_reclaimable(|arena, _| unsafe { arena.release(arena.take_idle()) })
