@@ -1,12 +1,11 @@
 //! What is resident, what is released, and when huge pages are asked for.
 
 use std::alloc::Layout;
-use std::sync::Mutex;
 
 use nodalloc::source::Mapped;
 use nodalloc::{Backend, Bfc, Lease, Source};
 
-use crate::fakes::{Call, lease, leases, scripted};
+use crate::fakes::{Call, lease, scripted};
 use crate::{GIB, KIB, MIB};
 
 fn write<A: nodalloc::Arena>(block: &Lease<A>) {
@@ -114,7 +113,11 @@ fn a_segment_gets_no_huge_pages_from_its_back_end() {
 #[test]
 #[cfg(all(target_os = "linux", target_pointer_width = "64", not(any(nodalloc_portable, miri))))]
 fn huge_pages_go_to_large_unzeroed_blocks_until_they_are_released() {
+    use std::sync::Mutex;
+
     use allocator_api2::alloc::Allocator;
+
+    use crate::fakes::leases;
 
     // The policy belongs to the process, so other tests would use up its allowance.
     crate::support::isolated(&[], || {
