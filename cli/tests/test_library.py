@@ -30,16 +30,19 @@ def test_a_weak_program_runs_with_and_without_it(tmp_path):
 
 def test_python_has_statistics_reports_sampling_and_scopes(tmp_path):
     source = """
-        import copy, gzip, json, pathlib, threading
+        import copy, ctypes, gzip, json, pathlib, threading
+        # Free-threaded builds keep even a large bytearray out of malloc.
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
         assert nodalloc.is_preloaded() and not nodalloc.is_sampling()
         nodalloc.start_sampling(1 << 20)
         with nodalloc.scope("load") as load, nodalloc.scope("rows\\0\\udcff"):
-            rows = bytearray(16 << 20)
+            blocks = [libc.malloc(16 << 20)]
         assert 16 << 20 <= load.live_bytes < 19 << 20
 
         def work():
             with load:
-                rows.extend(bytes(16 << 20))
+                blocks.append(libc.malloc(16 << 20))
         helper = threading.Thread(target=work)
         helper.start()
         helper.join()
@@ -52,7 +55,8 @@ def test_python_has_statistics_reports_sampling_and_scopes(tmp_path):
         nodalloc.write_report(pathlib.Path("heap.pb.gz"))
         assert b"inuse_space" in gzip.open("heap.pb.gz").read()
 
-        del rows
+        for block in blocks:
+            libc.free(ctypes.c_void_p(block))
         nodalloc.trim()
         assert load.live_bytes < 4 << 20 and load.peak_bytes >= 32 << 20
         assert nodalloc.stats().resident < 24 << 20
