@@ -84,8 +84,7 @@ impl Builder {
                 .args(["--package", package, kind, name])
                 .args(["--features", feature.unwrap_or_default(), "--"])
                 .args(lto.then_some("-Clto=fat")))?;
-            fs::copy(benches().join("target/release").join(file), output)?;
-            Ok(())
+            replace(&benches().join("target/release").join(file), output)
         })
     }
 
@@ -176,8 +175,14 @@ fn shared_nodalloc(checkout: Option<&Path>, output: &Path) -> Result<()> {
     let root = root(checkout)?;
     let target = root.join("target");
     run(cargo(&root, "build", &target).args(["--package", "nodalloc-preload"]))?;
-    fs::copy(target.join("release/libnodalloc.so"), output)?;
-    Ok(())
+    replace(&target.join("release/libnodalloc.so"), output)
+}
+
+/// Copies by way of a new file, since a running process may have the old one mapped.
+fn replace(source: &Path, output: &Path) -> Result<()> {
+    let new = output.with_added_extension("new");
+    fs::copy(source, &new)?;
+    Ok(fs::rename(new, output)?)
 }
 
 /// Cargo with the flags and the build folder that all workloads share.
