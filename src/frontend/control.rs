@@ -3,6 +3,8 @@
 use crate::base::settings::Limit;
 use crate::reclaim;
 use crate::runtime::start::{self, Caller};
+use crate::runtime::threads;
+use crate::thread_cache::with_reentry_guard;
 
 /// Runs every [reclaim pass](crate::reclaim), and returns the bytes given back to the kernel.
 ///
@@ -29,8 +31,12 @@ pub fn set_limit(limit: Option<Limit>) {
     reclaim::set_limit(limit);
 }
 
-/// Sets or removes the soft limit, which never fails an allocation. Passing it starts the
-/// [reclaim passes](crate::reclaim), and [`pressure`](crate::pressure) says so.
+/// Sets or removes the soft limit, which never fails an allocation. The
+/// [reclaim passes](crate::reclaim) start at 90% of it and aim for 80%. Above it,
+/// [`pressure`](crate::pressure) is true.
+///
+/// A size is compared with what the heap and the arenas hold. A percentage also counts whatever
+/// else the cgroup is charged for and cannot reclaim, such as stacks and other libraries' mappings.
 ///
 /// ```
 /// # #[global_allocator]
@@ -46,5 +52,7 @@ pub fn set_limit(limit: Option<Limit>) {
 /// As [`set_limit`].
 pub fn set_soft_limit(limit: Option<Limit>) {
     start::ensure(Caller::DEFAULT);
+    // Where only arenas use us, no allocation has shown that the program has a living thread.
+    with_reentry_guard(threads::count_this);
     reclaim::set_soft_limit(limit);
 }

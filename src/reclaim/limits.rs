@@ -1,9 +1,11 @@
 //! Setting the process's limits. One that is a share of the cgroup's follows that as it changes.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::time::Duration;
 
+use super::timer::Timer;
 use super::{pressure, scavenger};
-use crate::base::quota::{PROCESS, Quota};
+use crate::base::quota::{PROCESS, Quota, soft};
 use crate::base::settings::Limit;
 use crate::heap::{conditions, table};
 use crate::process::Config;
@@ -17,10 +19,15 @@ struct Setting {
 }
 
 static HARD: Setting = Setting::new(|bytes| PROCESS.set_limit(bytes));
-static SOFT: Setting = Setting::new(|bytes| PROCESS.set_soft_limit(bytes));
+static SOFT: Setting = Setting::new(|bytes| {
+    soft::set_is_share(SOFT.is_share());
+    PROCESS.set_soft_limit(bytes);
+});
 static PER_NODE: Setting = Setting::new(|bytes| {
     Topology::current().nodes().iter().for_each(|it| Quota::of(it).set_limit(bytes))
 });
+
+static SETTINGS: [&Setting; 3] = [&HARD, &SOFT, &PER_NODE];
 
 impl Setting {
     const fn new(apply: fn(Option<usize>)) -> Self {
@@ -31,6 +38,10 @@ impl Setting {
         let share = if let Some(Limit::Percent(percent)) = limit { percent } else { 0.0 };
         self.share.store(share.to_bits(), Relaxed);
         (self.apply)(limit.map(topology::resolve));
+    }
+
+    fn is_share(&self) -> bool {
+        self.share.load(Relaxed) != 0
     }
 
     fn follow(&self) {
@@ -58,7 +69,16 @@ pub(crate) fn apply_settings(config: &Config) {
 /// Reads the cgroup's limit again, if anything depends on it.
 pub(crate) fn follow_cgroup() {
     conditions::refresh();
-    [&HARD, &SOFT, &PER_NODE].into_iter().for_each(Setting::follow);
+    SETTINGS.into_iter().for_each(Setting::follow);
+}
+
+/// Keeps shares up to date where idle memory is never released, or nothing is idle.
+pub(super) fn follow_cgroup_if_due() {
+    const PAUSE: Duration = Duration::from_millis(250);
+    static NEXT: Timer = Timer::new();
+    if SETTINGS.into_iter().any(Setting::is_share) && NEXT.renew(PAUSE) {
+        follow_cgroup();
+    }
 }
 
 fn change(setting: &Setting, limit: Option<Limit>) {
@@ -68,9 +88,9 @@ fn change(setting: &Setting, limit: Option<Limit>) {
         table::shards().for_each(|shard| shard.refund());
         pressure::restart();
         scavenger::start_scavenger();
-        if pressure::claim_run() {
-            scavenger::run_relief();
-        }
+        pressure::attend();
+        // The scavenger has other timers now, or is no longer wanted.
+        soft::ring();
     });
 }
 

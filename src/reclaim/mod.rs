@@ -3,7 +3,7 @@
 //! | Occasion | Passes | Runs on |
 //! |---|---|---|
 //! | [`trim`](crate::trim) | all | the caller's thread |
-//! | the soft limit is passed | all, until the heap is under it | a background thread |
+//! | the soft limit is near | all, down to its low mark | a background thread |
 //! | an allocation is about to fail | built-in, until it succeeds | the allocating thread |
 //! | memory has been idle | built-in, for what is idle | the scavenger, or a slow path |
 
@@ -15,6 +15,8 @@ mod pressure;
 mod release_tick;
 mod run;
 mod scavenger;
+mod share;
+mod timer;
 mod trim;
 mod user;
 
@@ -35,7 +37,7 @@ use crate::sys::ForkPhase;
 use crate::thread_cache::{OwnedCache, with_reentry_guard};
 
 /// Adds a pass. It runs in [`trim`](crate::trim), and on a background thread when the soft limit
-/// is passed; a panic on that thread aborts the process.
+/// is near; a panic on that thread aborts the process.
 ///
 /// ```
 /// use nodalloc::reclaim::{self, Phase};
@@ -61,6 +63,7 @@ pub fn register(name: &str, phase: Phase, priority: i32, pass: impl Pass) -> Reg
 #[inline]
 pub(crate) fn after_allocation(own: OwnedCache, size: usize, growth: Option<Growth>) {
     if let Some(growth @ (Growth::Pages | Growth::Addresses)) = growth {
+        limits::follow_cgroup_if_due();
         growth::review(growth, own);
     }
     if !conditions::has_scavenger() {
@@ -68,16 +71,14 @@ pub(crate) fn after_allocation(own: OwnedCache, size: usize, growth: Option<Grow
     }
     builtin::relieve_cache_shortage(own);
     scavenger::note_activity();
-    if pressure::claim_run() {
-        scavenger::run_relief();
-    }
+    pressure::attend();
 }
 
 /// Follows the slow path of a free of `size` bytes, behind the re-entry guard.
 #[inline]
 pub(crate) fn after_free(size: usize) {
     scavenger::note_activity();
-    pressure::update();
+    pressure::report();
     if !conditions::has_scavenger() && scavenger::period().is_some() {
         release_tick::note_free(size);
     }

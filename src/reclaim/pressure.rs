@@ -1,29 +1,55 @@
-//! The soft limit. Passing it fails nothing: it raises a flag and starts the passes.
+//! The soft limit. Passing it fails nothing: it raises a flag, which passes try to keep down.
+//!
+//! A run starts at the high mark, short of the limit, and aims for the low mark. While the process
+//! stays above the high mark, another follows when it grows or when a timer expires. A server that
+//! refuses work does not grow, so it depends on the timer.
 
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
 use core::time::Duration;
 
 use super::pass::{Phase, Trigger};
 use super::run::run_builtin;
-use super::user;
+use super::timer::Timer;
+use super::{scavenger, share, user};
 use crate::base::debug::{self, Event};
 use crate::base::quota::PROCESS;
+use crate::base::quota::soft::{self, Marks, State};
 use crate::base::units::Bytes;
-use crate::{heap, thread_cache};
+use crate::heap::{self, Footprint, table};
+use crate::sys;
+use crate::thread_cache::{self, ReentryGuard, with_reentry_guard};
+use crate::toolkit::arenas;
 
-/// The least time between runs, for a program that hovers at the limit.
-const PAUSE: Duration = Duration::from_millis(10);
-/// If a run was not enough, the next waits until the heap has grown by this part of the limit.
+/// The wait after a run. It doubles with each run in a row that achieves nothing.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const MOST_DOUBLINGS: u32 = 6;
+/// Growth by this part of the limit ends the wait.
 const STEPS_PER_LIMIT: usize = 64;
 
-static IS_OVER: AtomicBool = AtomicBool::new(false);
-static NEXT_RUN_AT: AtomicUsize = AtomicUsize::new(0);
+/// What the channel has last been told.
+static WAS_OVER: AtomicBool = AtomicBool::new(false);
 static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+static NEXT_RUN_AT: AtomicUsize = AtomicUsize::new(0);
+static RETRY: Timer = Timer::new();
+static FRUITLESS_RUNS: AtomicU32 = AtomicU32::new(0);
 
-/// Whether the heap is over its soft limit. It is one load, so a request handler can ask each time.
+/// Whether the process is over its soft limit. It is one load, so a request handler can ask each
+/// time.
+///
+/// A process with one thread and no passes has no background thread. There, near the limit or under
+/// one that is a share, the call also reads the clock, and now and then does that thread's work.
 #[inline]
 pub fn pressure() -> bool {
-    IS_OVER.load(Relaxed)
+    let state = State::now();
+    if state.needs_callers() { attend_and_answer() } else { state.is_over() }
+}
+
+#[cold]
+fn attend_and_answer() -> bool {
+    if let Some(_guard) = ReentryGuard::enter() {
+        sys::abort_on_panic(|| sys::keeping_errno(attend));
+    }
+    State::now().is_over()
 }
 
 /// The soft limit in bytes, if there is one.
@@ -32,77 +58,130 @@ pub fn soft_limit() -> Option<usize> {
     PROCESS.soft_limit()
 }
 
-/// Follows a change of the limit.
+/// Follows a change of the limit, behind the re-entry guard.
 pub(super) fn restart() {
     NEXT_RUN_AT.store(0, Relaxed);
+    FRUITLESS_RUNS.store(0, Relaxed);
+    share::measure();
+    soft::compare();
 }
 
-/// Brings the flag up to date.
+/// Tells the channel if the limit has been crossed.
 #[inline]
-pub(super) fn update() {
-    if soft_limit().is_some() || pressure() {
-        compare();
+pub(super) fn report() {
+    if State::now().is_over() != WAS_OVER.load(Relaxed) {
+        note_crossing();
     }
 }
 
-fn compare() {
-    // Checked again after a change, which may have overwritten a newer one.
-    loop {
-        let (used, limit) = (PROCESS.used(), soft_limit());
-        let is_over = limit.is_some_and(|limit| used > limit);
-        if is_over == pressure() {
-            return;
-        }
-        if IS_OVER.swap(is_over, SeqCst) != is_over
-            && let Some(limit) = limit
-        {
-            restart();
-            debug::emit(Event::Pressure { in_use: Bytes(used), soft_limit: Bytes(limit) });
-        }
+#[cold]
+fn note_crossing() {
+    let (usage, limit) = (soft::usage(), soft_limit());
+    let is_over = limit.is_some_and(|limit| usage > limit);
+    if WAS_OVER.swap(is_over, SeqCst) != is_over
+        && let Some(limit) = limit
+    {
+        FRUITLESS_RUNS.store(0, Relaxed);
+        RETRY.hasten(SHORTEST_PAUSE);
+        debug::emit(Event::Pressure { in_use: Bytes(usage), soft_limit: Bytes(limit) });
     }
 }
 
-/// Updates the flag, and says whether the caller has to see to a run.
+/// Sees to whatever is due, on a thread of the program's and behind the re-entry guard.
+#[inline]
+pub(super) fn attend() {
+    if State::now().needs_callers() {
+        share::poll();
+    }
+    if claim_run() {
+        scavenger::run_relief();
+    }
+}
+
+/// Says whether the caller has to see to a run.
 #[inline]
 pub(super) fn claim_run() -> bool {
-    update();
-    let is_due = pressure() && PROCESS.used() >= NEXT_RUN_AT.load(Relaxed);
-    is_due && !IS_RUNNING.load(Relaxed) && !IS_RUNNING.swap(true, SeqCst)
+    report();
+    State::now().is_near()
+        && !IS_RUNNING.load(Relaxed)
+        && (has_grown() || RETRY.left().is_zero())
+        && !IS_RUNNING.swap(true, SeqCst)
 }
 
-/// Follows a run that began with `used` bytes in use.
-fn finish_run(used: usize) {
-    update();
-    if let Some(limit) = soft_limit().filter(|_| pressure()) {
-        let step = limit / STEPS_PER_LIMIT + 1;
-        NEXT_RUN_AT.store(used.min(PROCESS.used()).saturating_add(step), Relaxed);
+fn has_grown() -> bool {
+    soft::usage() >= NEXT_RUN_AT.load(Relaxed)
+}
+
+/// How long the background thread may sleep, unless its bell rings.
+pub(super) fn until_due() -> Option<Duration> {
+    let is_waiting = State::now().is_near() && !IS_RUNNING.load(SeqCst);
+    is_waiting.then(|| RETRY.left()).into_iter().chain(share::until_poll()).min()
+}
+
+/// A run that has been claimed.
+struct Relief {
+    usage_before: usize,
+    /// Free bytes in slabs that have not kept the process from growing, or from passing its limit.
+    useless_slack: usize,
+}
+
+impl Relief {
+    /// The caller is behind the re-entry guard.
+    fn begin() -> Self {
+        table::shards().for_each(|shard| shard.refund());
+        let is_urgent = has_grown() || State::now().is_over();
+        let useless_slack = if is_urgent { Footprint::now().slack } else { 0 };
+        Self { usage_before: soft::usage(), useless_slack }
     }
-}
 
-/// What is still wanted: blocks while the heap is over the limit, pages while its resident size is.
-fn excess(phase: Phase) -> usize {
-    let retained = if phase >= Phase::Pages { heap::retained() } else { 0 };
-    (PROCESS.used() + retained).saturating_sub(soft_limit().unwrap_or(usize::MAX))
+    /// What is still wanted from `phase`.
+    fn goal(&self, phase: Phase) -> usize {
+        let Some(Marks { low, limit, .. }) = Marks::current() else { return 0 };
+        let usage = soft::usage();
+        let excess = usage.saturating_sub(low);
+        // The program is not asked for what it has freed already, wherever that still lies.
+        let in_arenas = || with_reentry_guard(arenas::retained);
+        let in_slabs = || Footprint::now().slack.saturating_sub(self.useless_slack);
+        match phase {
+            Phase::Program => excess.saturating_sub(in_arenas() + in_slabs()),
+            Phase::Caches => excess.saturating_sub(in_arenas()),
+            _ => excess.max((usage + heap::retained()).saturating_sub(limit)),
+        }
+    }
+
+    /// The program's passes have freed `evicted` bytes. The caller is behind the re-entry guard.
+    fn end(self, evicted: usize) {
+        share::measure();
+        report();
+        let (usage, step) = (soft::usage(), soft_limit().unwrap_or(0) / STEPS_PER_LIMIT + 1);
+        let is_fruitless = evicted == 0 && usage + step > self.usage_before;
+        let doublings = if is_fruitless { FRUITLESS_RUNS.load(Relaxed) + 1 } else { 0 };
+        FRUITLESS_RUNS.store(doublings.min(MOST_DOUBLINGS - 1), Relaxed);
+        RETRY.set(SHORTEST_PAUSE * (1 << doublings));
+        NEXT_RUN_AT.store(usage.min(self.usage_before).saturating_add(step), Relaxed);
+        IS_RUNNING.store(false, SeqCst);
+        // The scavenger keeps the timer.
+        soft::ring();
+    }
 }
 
 /// Makes a claimed run of the built-in passes, behind the re-entry guard.
 #[cold]
 pub(super) fn run_here() {
-    let used = PROCESS.used();
-    run_builtin(Trigger::SoftLimit, thread_cache::current(), || excess(Phase::Pages) == 0);
-    finish_run(used);
-    IS_RUNNING.store(false, SeqCst);
+    let relief = Relief::begin();
+    if relief.goal(Phase::Pages) > 0 {
+        run_builtin(Trigger::SoftLimit, thread_cache::current(), || relief.goal(Phase::Pages) == 0);
+    }
+    relief.end(0);
 }
 
-/// Makes a claimed run of all passes, and any that follow, on a thread of its own.
+/// Makes a claimed run of all passes, and any that are due at once, on a thread of its own.
 pub(super) extern "C" fn run_in_background() {
     loop {
-        let used = PROCESS.used();
-        user::run_all(Trigger::SoftLimit, excess);
-        finish_run(used);
-        std::thread::sleep(PAUSE);
-        IS_RUNNING.store(false, SeqCst);
-        if !claim_run() {
+        let relief = with_reentry_guard(Relief::begin);
+        let evicted = user::run_in_order(Trigger::SoftLimit, |phase| relief.goal(phase)).by_program;
+        with_reentry_guard(|| relief.end(evicted));
+        if !with_reentry_guard(claim_run) {
             return;
         }
     }

@@ -61,7 +61,7 @@ impl Run {
         if self.trigger != Trigger::Idle {
             thread_cache::with_reentry_guard(|| table::shards().for_each(|shard| shard.refund()));
         }
-        super::pressure::update();
+        thread_cache::with_reentry_guard(super::pressure::report);
         thread_cache::with_reentry_guard(history::note_release);
         self.released
     }

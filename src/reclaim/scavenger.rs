@@ -4,17 +4,19 @@
 //! bin, so any later use of the allocator reaches a slow path and says so. After two rounds
 //! without one there is nothing left to release, and the thread sleeps until there is.
 //!
-//! The thread lives while the program has several, or has passes for a soft limit to run. It is
-//! never started inside an allocation, whose caller may hold a lock that starting it takes.
+//! The thread also keeps the soft limit's timers. It lives while the program has several threads,
+//! or has passes for a soft limit to run. It is never started inside an allocation, whose caller
+//! may hold a lock that starting it takes.
 
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use core::time::Duration;
 
 use super::pass::Trigger;
 use super::run::run_builtin;
-use super::{limits, pressure, release_tick, user};
+use super::{limits, pressure, release_tick, share, user};
 use crate::base::debug::{self, Event};
 use crate::base::quota::PROCESS;
+use crate::base::quota::soft::{self, BELL, ring};
 use crate::heap::{self, Footprint, conditions, table};
 use crate::sys::sync::{self, AtomicU32};
 use crate::thread_cache::{self, OwnedCache, threads};
@@ -34,8 +36,6 @@ const QUIET: u32 = 2;
 const ASLEEP: u32 = 3;
 
 static STATE: AtomicU32 = AtomicU32::new(ABSENT);
-/// Changes when the thread has something to look at.
-static BELL: AtomicU32 = AtomicU32::new(0);
 static RELIEF_IS_WANTED: AtomicBool = AtomicBool::new(false);
 /// In milliseconds. 0 before the first slow path.
 static NEXT_ROUND: AtomicU64 = AtomicU64::new(0);
@@ -88,7 +88,13 @@ fn catch_up(own: OwnedCache, now: u64, due: u64) {
 fn is_wanted() -> bool {
     let has_heaps = || table::all().any(|heap| heap.key.role.is_counted);
     let releases = threads::are_several() && period().is_some() && has_heaps();
-    releases || user::any() && PROCESS.soft_limit().is_some() && !threads::is_deserted()
+    let relieves = || threads::are_several() || user::any() && !threads::is_deserted();
+    releases || PROCESS.soft_limit().is_some() && relieves()
+}
+
+fn set_is_present(is_present: bool) {
+    conditions::set_has_scavenger(is_present);
+    soft::set_is_watched(is_present);
 }
 
 fn goes(from: u32, to: u32) -> bool {
@@ -100,7 +106,7 @@ fn goes(from: u32, to: u32) -> bool {
 pub(crate) fn start_scavenger() {
     static HAS_FAILED: AtomicBool = AtomicBool::new(false);
     if STATE.load(SeqCst) == ABSENT && is_wanted() && goes(ABSENT, BUSY) {
-        conditions::set_has_scavenger(true);
+        set_is_present(true);
         if !sys::spawn(c"nodalloc-idle", scavenge) {
             forget_thread();
             let (problem, remedy) = ("cannot start a thread", "slow paths release idle memory");
@@ -109,11 +115,6 @@ pub(crate) fn start_scavenger() {
             }
         }
     }
-}
-
-fn ring() {
-    BELL.fetch_add(1, SeqCst);
-    sync::futex_wake(&BELL, 1);
 }
 
 /// Tells the thread that there may be work.
@@ -156,6 +157,8 @@ extern "C" fn scavenge() {
         let mut due = next_round();
         loop {
             let seen = BELL.load(SeqCst);
+            share::poll();
+            RELIEF_IS_WANTED.fetch_or(pressure::claim_run(), SeqCst);
             launch_relief();
             if due.is_some_and(|due| sys::now() >= due) {
                 let was_quiet = STATE.swap(QUIET, SeqCst) == QUIET;
@@ -165,7 +168,9 @@ extern "C" fn scavenge() {
                 due = next_round();
             }
             if is_wanted() {
-                sync::futex_wait(&BELL, seen, due.map(|due| due.saturating_sub(sys::now())));
+                let until_round = due.map(|due| due.saturating_sub(sys::now()));
+                let timeout = until_round.into_iter().chain(pressure::until_due()).min();
+                sync::futex_wait(&BELL, seen, timeout);
             } else if leaves() {
                 return;
             }
@@ -180,7 +185,7 @@ fn leaves() -> bool {
     if threads::starts() != starts {
         return false;
     }
-    conditions::set_has_scavenger(false);
+    set_is_present(false);
     // Nobody may come for what the threads have left.
     if period().is_some() && Footprint::now().idle() + thread_cache::capacity() > 4 * SMALLEST_HEAP
     {
@@ -191,13 +196,13 @@ fn leaves() -> bool {
     launch_relief();
     let stays = is_wanted() && goes(ABSENT, BUSY);
     if stays {
-        conditions::set_has_scavenger(true);
+        set_is_present(true);
     }
     !stays
 }
 
 pub(super) fn forget_thread() {
-    conditions::set_has_scavenger(false);
+    set_is_present(false);
     STATE.store(ABSENT, SeqCst);
 }
 

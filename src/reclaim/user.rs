@@ -9,6 +9,7 @@ use super::builtin::BUILTIN;
 use super::pass::{Pass, Phase, Trigger};
 use super::run::Run;
 use crate::base::debug::Name;
+use crate::base::quota::soft;
 use crate::sys::{ForkPhase, Lock, thread_slot};
 use crate::thread_cache;
 
@@ -45,6 +46,8 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         with_passes(|passes| passes.retain(|entry| !Arc::ptr_eq(entry, &self.0)));
+        // The scavenger may have been there only for this pass.
+        soft::ring();
     }
 }
 
@@ -78,13 +81,20 @@ impl Drop for UserPassRunning {
     }
 }
 
+/// What a run has achieved, in bytes.
+pub(super) struct Freed {
+    /// What the program's passes say that they have freed.
+    pub(super) by_program: usize,
+    pub(super) to_kernel: usize,
+}
+
 /// Runs the built-in passes and the program's in one order. `goal` says how much is still wanted
-/// from a phase. Returns the bytes released to the kernel.
-pub(super) fn run_all(trigger: Trigger, goal: impl Fn(Phase) -> usize) -> usize {
+/// from a phase.
+pub(super) fn run_in_order(trigger: Trigger, goal: impl Fn(Phase) -> usize) -> Freed {
     // A pass that trims gets the built-in passes only.
     let builtin_only = InUserPass::get() != 0 || !any();
     let passes = if builtin_only { Vec::new() } else { with_passes(|passes| passes.clone()) };
-    let mut run = Run::begin(trigger);
+    let (mut run, mut by_program) = (Run::begin(trigger), 0);
     let mut builtin = BUILTIN.iter().peekable();
     for entry in passes.iter().map(Some).chain([None]) {
         let is_due = |order| entry.is_none_or(|entry| order <= entry.order);
@@ -99,10 +109,16 @@ pub(super) fn run_all(trigger: Trigger, goal: impl Fn(Phase) -> usize) -> usize 
         {
             InUserPass::set(1);
             let _running = UserPassRunning;
-            run.step(*name, || pass.skip().map_or_else(|| Ok(pass.run(goal)), Err));
+            let freed = run.step(*name, || pass.skip().map_or_else(|| Ok(pass.run(goal)), Err));
+            by_program = freed.saturating_add(by_program);
         }
     }
-    run.end()
+    Freed { by_program, to_kernel: run.end() }
+}
+
+/// As [`run_in_order`]. Returns the bytes released to the kernel.
+pub(super) fn run_all(trigger: Trigger, goal: impl Fn(Phase) -> usize) -> usize {
+    run_in_order(trigger, goal).to_kernel
 }
 
 /// # Safety

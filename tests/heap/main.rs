@@ -1,5 +1,6 @@
 //! The global allocator, as a program sees it.
 
+mod arenas;
 mod calls;
 mod channel;
 mod footprint;
@@ -9,7 +10,9 @@ mod limits;
 mod model;
 mod release;
 mod scarce;
+mod shares;
 mod soak;
+mod soft_limit;
 mod support;
 mod threads;
 

@@ -3,6 +3,8 @@
 //! A quota counts the bytes that heaps and arenas have been charged. `used` of the process is the
 //! sum of its nodes' and of the memory that counts for no node.
 
+pub(crate) mod soft;
+
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::units::NodeId;
@@ -99,6 +101,7 @@ impl Quota {
 
     pub(crate) fn set_soft_limit(&self, limit: Option<usize>) {
         self.soft_limit.set(limit);
+        soft::compare();
     }
 
     /// Whether `bytes` more would be past the limit.
@@ -122,10 +125,19 @@ impl Quota {
     }
 
     #[inline]
-    fn note_peak(&self) {
+    fn note_growth(&self) {
         let used = self.used();
         if used > self.peak() {
             self.peak.fetch_max(used, Relaxed);
+        }
+        self.note_change();
+    }
+
+    /// Only the process has a soft limit.
+    #[inline]
+    fn note_change(&self) {
+        if self.soft_limit().is_some() {
+            soft::compare();
         }
     }
 
@@ -135,6 +147,7 @@ impl Quota {
         if self.grace.load(Relaxed) != 0 && used <= self.limit.bytes() {
             self.grace.store(0, Relaxed);
         }
+        self.note_change();
     }
 }
 
@@ -201,7 +214,7 @@ impl<'a> Quotas<'a> {
     pub(crate) fn force_charge(self, bytes: usize) {
         for quota in self.both() {
             quota.used.fetch_add(bytes, Relaxed);
-            quota.note_peak();
+            quota.note_growth();
         }
     }
 
@@ -222,7 +235,7 @@ impl<'a> Quotas<'a> {
         }
         let allocated = allocate();
         match allocated {
-            Some(_) => self.both().into_iter().for_each(Quota::note_peak),
+            Some(_) => self.both().into_iter().for_each(Quota::note_growth),
             None => self.refund(bytes),
         }
         allocated
