@@ -1,6 +1,6 @@
 """Times jobs of many small objects under `nodalloc run`, beside glibc and preloaded peers.
 
-    python3 cli/benches/small_objects.py [--rounds N] [--command PATH] PYTHON...
+    python3 cli/benches/small_objects.py [--rounds N] [--cold] [--command PATH] PYTHON...
 
 The peers are Debian's libmimalloc2.0, libjemalloc2 and libtcmalloc-minimal4.
 """
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import ctypes.util
+import mmap
 import resource
 import statistics
 import subprocess
@@ -46,6 +47,14 @@ def launchers(command: str) -> dict[str, list[str]]:
     return found
 
 
+def warm_up() -> None:
+    """A virtual machine's host takes free huge pages back, and then their first touch is slow."""
+    with mmap.mmap(-1, 512 << 20, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, len(memory), mmap.PAGESIZE):
+            memory[offset] = 1
+
+
 def processor_seconds(words: list[str]) -> float:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run(words, check=True)
@@ -57,6 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pythons", nargs="+", metavar="PYTHON")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--cold", action="store_true", help="touch no memory before each run")
     parser.add_argument("--command", default="nodalloc")
     options = parser.parse_args()
     contenders = launchers(options.command)
@@ -67,6 +77,8 @@ def main() -> None:
             # Interleaved, so that a slow spell of the machine hits every contender.
             for _ in range(options.rounds):
                 for name, launcher in contenders.items():
+                    if not options.cold:
+                        warm_up()
                     times[name].append(processor_seconds([*launcher, python, "-c", source]))
             medians = {name: statistics.median(each) for name, each in times.items()}
             ratio = min(medians[peer] for peer in PEERS) / medians["nodalloc"]
