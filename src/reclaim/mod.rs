@@ -10,6 +10,7 @@
 mod builtin;
 mod growth;
 mod limits;
+mod pacing;
 mod pass;
 mod pressure;
 mod release_tick;
@@ -72,6 +73,7 @@ pub(crate) fn after_allocation(own: OwnedCache, size: usize, growth: Option<Grow
     builtin::relieve_cache_shortage(own);
     scavenger::note_activity();
     pressure::attend();
+    pacing::pace();
 }
 
 /// Follows the slow path of a free of `size` bytes, behind the re-entry guard.

@@ -10,7 +10,7 @@ use core::time::Duration;
 use super::pass::{Phase, Trigger};
 use super::run::run_builtin;
 use super::timer::Timer;
-use super::{scavenger, share, user};
+use super::{pacing, scavenger, share, user};
 use crate::base::debug::{self, Event};
 use crate::base::quota::PROCESS;
 use crate::base::quota::soft::{self, Marks, State};
@@ -108,6 +108,12 @@ pub(super) fn claim_run() -> bool {
         && !IS_RUNNING.swap(true, SeqCst)
 }
 
+/// Whether the program's passes are about to free memory, to judge by their last run.
+#[inline]
+pub(super) fn is_help_coming() -> bool {
+    IS_RUNNING.load(Relaxed) && FRUITLESS_RUNS.load(Relaxed) == 0 && user::may_run_elsewhere()
+}
+
 fn has_grown() -> bool {
     soft::usage() >= NEXT_RUN_AT.load(Relaxed)
 }
@@ -136,16 +142,19 @@ impl Relief {
 
     /// What is still wanted from `phase`.
     fn goal(&self, phase: Phase) -> usize {
-        let Some(Marks { low, limit, .. }) = Marks::current() else { return 0 };
+        let Some(Marks { low, high, urgent, limit }) = Marks::current() else { return 0 };
         let usage = soft::usage();
         let excess = usage.saturating_sub(low);
-        // The program is not asked for what it has freed already, wherever that still lies.
         let in_arenas = || with_reentry_guard(arenas::retained);
-        let in_slabs = || Footprint::now().slack.saturating_sub(self.useless_slack);
+        let in_slabs = Footprint::now().slack.saturating_sub(self.useless_slack);
+        // Releasing what a cache has evicted and is about to refill only delays the next run.
+        let is_enough = usage <= urgent && usage.saturating_sub(in_slabs) <= high;
+        let still_wanted = if is_enough { 0 } else { excess };
         match phase {
-            Phase::Program => excess.saturating_sub(in_arenas() + in_slabs()),
-            Phase::Caches => excess.saturating_sub(in_arenas()),
-            _ => excess.max((usage + heap::retained()).saturating_sub(limit)),
+            // The program is not asked for what it has freed already, wherever that still lies.
+            Phase::Program => excess.saturating_sub(in_arenas() + in_slabs),
+            Phase::Caches => still_wanted.saturating_sub(in_arenas()),
+            _ => still_wanted.max((usage + heap::retained()).saturating_sub(limit)),
         }
     }
 
@@ -158,7 +167,11 @@ impl Relief {
         let doublings = if is_fruitless { FRUITLESS_RUNS.load(Relaxed) + 1 } else { 0 };
         FRUITLESS_RUNS.store(doublings.min(MOST_DOUBLINGS - 1), Relaxed);
         RETRY.set(SHORTEST_PAUSE * (1 << doublings));
-        NEXT_RUN_AT.store(usage.min(self.usage_before).saturating_add(step), Relaxed);
+        let least = usage.min(self.usage_before);
+        // Past the urgent mark, any growth is a reason to ask passes that have more to give.
+        let urgent = Marks::current().filter(|_| evicted > 0).map_or(usize::MAX, |it| it.urgent);
+        NEXT_RUN_AT.store(urgent.clamp(least + 1, least.saturating_add(step)), Relaxed);
+        pacing::reset();
         IS_RUNNING.store(false, SeqCst);
         // The scavenger keeps the timer.
         soft::ring();

@@ -72,6 +72,11 @@ pub(super) fn any() -> bool {
 
 thread_slot!(InUserPass);
 
+/// Whether there are passes, and this thread is not in one.
+pub(super) fn may_run_elsewhere() -> bool {
+    any() && InUserPass::get() == 0
+}
+
 /// Clears [`InUserPass`], after a panic too.
 struct UserPassRunning;
 

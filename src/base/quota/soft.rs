@@ -27,6 +27,8 @@ pub(crate) struct Marks {
     pub(crate) low: usize,
     /// Passes start here.
     pub(crate) high: usize,
+    /// From here on, passes are falling behind.
+    pub(crate) urgent: usize,
     pub(crate) limit: usize,
 }
 
@@ -34,7 +36,8 @@ impl Marks {
     #[inline]
     pub(crate) fn current() -> Option<Self> {
         let limit = PROCESS.soft_limit()?;
-        Some(Self { low: limit - limit / 5, high: limit - limit / 10, limit })
+        let below = |part| limit - limit / part;
+        Some(Self { low: below(5), high: below(10), urgent: below(20), limit })
     }
 }
 
