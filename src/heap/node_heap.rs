@@ -24,7 +24,7 @@ pub(crate) struct Role {
     pub(super) has_node: bool,
     /// Whether limits and statistics count it as the program's.
     pub(crate) is_counted: bool,
-    /// Whose sampled blocks it has. Those are never cached, so that their frees are seen.
+    /// Whose sampled blocks it has. Its cache is never a thread's current one, so their frees are seen.
     pub(crate) samples: Option<HeapId>,
 }
 
@@ -44,7 +44,12 @@ impl Role {
     pub(super) const INTERNAL: Self =
         Self { largest_cached: 0, is_counted: false, ..Self::UNPLACED };
 
-    /// For the sampled blocks of `heap`, which has this role.
+    /// For the blocks of `heap`, which has this role, that are sampled only for a scope.
+    pub(crate) fn scoping(self, heap: HeapId) -> Self {
+        Self { samples: Some(heap), ..self }
+    }
+
+    /// For those that are sampled for a stack. They are not cached, so that their frees are slow.
     pub(crate) fn sampling(self, heap: HeapId) -> Self {
         Self { largest_cached: 0, samples: Some(heap), ..self }
     }

@@ -2,6 +2,7 @@
 
 use core::alloc::Layout;
 
+pub(crate) use super::page_map::owners;
 use super::{AllocHint, Entry, Heap, system, table};
 use crate::base::debug::Name;
 use crate::base::quota::Quotas;
@@ -55,6 +56,12 @@ impl Origin {
     #[inline]
     pub(crate) fn samples(self) -> Option<HeapId> {
         self.heap()?.key.role.samples
+    }
+
+    /// Whether its blocks were sampled for their stacks.
+    #[inline]
+    pub(crate) fn has_stacks(self) -> bool {
+        self.heap().is_some_and(|heap| heap.key.role.samples.is_some() && !heap.caches(1))
     }
 
     /// As [`Heap::allocate`].

@@ -7,19 +7,18 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::route::Target;
-use super::slow::{self, Request};
 use super::start::Caller;
-use super::{direct, free_mark, hardened, resize};
+use super::watched::{self, Payer, Request};
+use super::{direct, free_mark, hardened, resize, slow};
 use crate::heap::{self, AllocHint, zeroing};
-use crate::thread_cache::{self, MEDIUM_MAX, OwnedCache, SMALL_MAX, SizeClass};
+use crate::observe::profile;
+use crate::observe::profile::charge::{self, Charge, Strictness};
+use crate::sys;
+use crate::thread_cache::{self, MEDIUM_MAX, OwnedCache, ReentryGuard, SMALL_MAX, SizeClass};
 use crate::toolkit::backend::Block;
 
 /// Whether front ends may pop and push by themselves.
 pub(crate) const HAS_FAST_PATHS: bool = !hardened::IS_ON && !direct::IS_ON;
-
-/// A medium request also takes a cached block of one of so many larger classes. That keeps far fewer
-/// blocks idle than a bin deep enough for each class would.
-const BORROWED_CLASSES: usize = 3;
 
 /// A layout as two arguments in registers.
 #[derive(Clone, Copy)]
@@ -79,7 +78,8 @@ pub(crate) extern "C" fn allocate(
     caller: &Caller,
 ) -> Option<NonNull<u8>> {
     let plain = |layout, zeroed| {
-        allocate_plain(Request { layout, hint: AllocHint::zeroed_if(zeroed), target }, caller)
+        let (hint, payer) = (AllocHint::zeroed_if(zeroed), Payer::Thread(Strictness::Strict));
+        allocate_plain(Request { layout, hint, target, payer }, caller)
     };
     if hardened::IS_ON {
         hardened::allocate(shape.layout(), zeroed, plain)
@@ -90,15 +90,14 @@ pub(crate) extern "C" fn allocate(
 
 #[inline(always)]
 fn allocate_plain(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
-    let Request { layout, hint, target } = request;
+    let Request { layout, hint, target, payer } = request;
     let block = if direct::IS_ON && target == Target::Ambient {
         direct::allocate(request, caller)
     } else {
-        let class = SizeClass::of(layout).filter(|_| hint != AllocHint::Growing);
+        let class =
+            SizeClass::of(layout).filter(|_| hint != AllocHint::Growing && payer != Payer::Caller);
         let cached = target.cache().zip(class).and_then(|(cache, class)| {
-            let borrowed = if class.is_small() { 0 } else { BORROWED_CLASSES };
-            (class.index()..class.index() + borrowed + 1)
-                .find_map(|index| cache.pop(SizeClass::from_index(index)?, layout.size()))
+            watched::serving(class).find_map(|class| cache.pop(class, layout.size()))
         });
         cached.map(|start| Block { start, fresh: 0..0 }).or_else(|| slow::allocate(request, caller))
     }?;
@@ -174,9 +173,100 @@ pub(crate) unsafe extern "C" fn reallocate(
     target: Target,
     caller: &Caller,
 ) -> Option<NonNull<u8>> {
-    let (start, old, new, cache) =
-        (block.as_ptr(), old.layout(), new.layout(), thread_cache::current());
-    let plain = |layout, hint| allocate_plain(Request { layout, hint, target }, caller);
+    let (old, new) = (old.layout(), new.layout());
+    // SAFETY: the block is live with the layout `old`.
+    unsafe {
+        match profile::has_scopes() {
+            true => reallocate_scoped(block, (old, new), target, caller),
+            false => reallocate_for(
+                Payer::Thread(Strictness::Lenient),
+                block,
+                (old, new),
+                target,
+                caller,
+            ),
+        }
+    }
+}
+
+/// Keeps the block's charge with its scope. One without a charge counts as new if it grows.
+///
+/// # Safety
+/// As [`reallocate`].
+#[inline(never)]
+unsafe fn reallocate_scoped(
+    block: NonNull<u8>,
+    (old, new): (Layout, Layout),
+    target: Target,
+    caller: &Caller,
+) -> Option<NonNull<u8>> {
+    let (address, grows) = (block.addr().get(), new.size() > old.size());
+    // SAFETY: the block is live with the layout `old`, and this is called once.
+    let resize = |payer| unsafe { reallocate_for(payer, block, (old, new), target, caller) };
+    let is_plain =
+        SizeClass::small(old).is_some() && thread_cache::current().covers(block.as_ptr());
+    let entry = if is_plain { None } else { heap::find(address) };
+    let charge = entry.and_then(|entry| Charge::detach(address, entry));
+    let as_new = Payer::Thread(if grows { Strictness::Strict } else { Strictness::Lenient });
+    let adopts = || grows && charge::adopts(new.size()) && ReentryGuard::enter().is_some();
+    sys::abort_on_panic(|| match charge {
+        Some(charge) if !charge.outlasts(new.size()) => {
+            let moved = resize(as_new);
+            if moved.is_none_or(|moved| moved == block) {
+                charge.attach(block);
+            }
+            moved
+        }
+        None if !adopts() => resize(as_new),
+        charge => {
+            // Only an extent or a block of a heap for samples can stay where it is and have an owner.
+            let is_small = |entry: heap::Entry| entry.class.is_some_and(SizeClass::is_small);
+            let must_move = charge.is_none() && entry.is_none_or(is_small);
+            charge::reallocate(block, charge, new.size(), &mut || match must_move {
+                // SAFETY: the block is live with the layout `old`, and is not resized otherwise.
+                true => unsafe { move_block(Payer::Caller, block, (old, new), target, caller) },
+                false => resize(Payer::Caller),
+            })
+        }
+    })
+}
+
+/// # Safety
+/// As [`reallocate`].
+#[inline(always)]
+unsafe fn reallocate_for(
+    payer: Payer,
+    block: NonNull<u8>,
+    (old, new): (Layout, Layout),
+    target: Target,
+    caller: &Caller,
+) -> Option<NonNull<u8>> {
+    let start = block.as_ptr();
+    // SAFETY: the block is live with the layout `old`, and is unchanged where a resize fails.
+    unsafe {
+        let resized = match SizeClass::small(old).filter(|_| thread_cache::current().covers(start))
+        {
+            _ if hardened::IS_ON => None,
+            Some(class) => (Some(class) == SizeClass::small(new)).then_some(block),
+            None => direct::resize(start, old, new)
+                .or_else(|| resize::without_copying(start, old, new, target)),
+        };
+        resized.or_else(|| move_block(payer, block, (old, new), target, caller))
+    }
+}
+
+/// # Safety
+/// As [`reallocate`].
+#[inline(always)]
+unsafe fn move_block(
+    payer: Payer,
+    block: NonNull<u8>,
+    (old, new): (Layout, Layout),
+    target: Target,
+    caller: &Caller,
+) -> Option<NonNull<u8>> {
+    let (start, cache) = (block.as_ptr(), thread_cache::current());
+    let plain = |layout, hint| allocate_plain(Request { layout, hint, target, payer }, caller);
     // C's blocks are freed by the page map, whatever size they were last given.
     let known = if caller.is_c { Shape::UNKNOWN } else { old.into() };
     // SAFETY: the block is live with the layout `old`. It is freed once, after it has been copied
@@ -187,14 +277,6 @@ pub(crate) unsafe extern "C" fn reallocate(
             return hardened::reallocate(start, (old, new), allocate, || {
                 deallocate(start, known, target)
             });
-        }
-        let resized = match SizeClass::small(old).filter(|_| cache.covers(start)) {
-            Some(class) => (Some(class) == SizeClass::small(new)).then_some(block),
-            None => direct::resize(start, old, new)
-                .or_else(|| resize::without_copying(start, old, new, target)),
-        };
-        if resized.is_some() {
-            return resized;
         }
         let moved = match new.size() > old.size().max(resize::WORTH_ROOM) {
             true => resize::with_headroom(old.size(), new, |new| plain(new, AllocHint::Growing)),

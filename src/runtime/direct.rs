@@ -8,8 +8,9 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 use std::alloc::System;
 
-use super::slow::{self, Request};
+use super::slow;
 use super::start::Caller;
+use super::watched::Request;
 use crate::heap::{self, AllocHint, system};
 use crate::sys;
 use crate::thread_cache::{self, HeapId, OwnedCache, SMALL_MAX, Watchers};

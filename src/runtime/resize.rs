@@ -50,8 +50,7 @@ pub(super) unsafe fn without_copying(
     let entry = heap::find(block as usize);
     let origin = Origin::of(entry)?;
     if let Some(entry) = entry {
-        let (class, room, is_plain) =
-            (SizeClass::small(new), entry.size(), origin.samples().is_none());
+        let (class, room, is_plain) = (SizeClass::small(new), entry.size(), !origin.has_stacks());
         if class.is_some() || entry.class.is_some_and(SizeClass::is_small) {
             return (class == entry.class && is_plain).then_some(start);
         }

@@ -7,11 +7,13 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::route::{self, Target};
 use super::start::{self, Caller};
-use super::{threads, watched};
+use super::threads;
+use super::watched::{self, Request};
 use crate::base::debug::{self, Event, Name};
 use crate::base::quota::{PROCESS, Quota};
 use crate::base::units::Bytes;
 use crate::heap::{self, AllocHint, Entry, Heap, Origin, reserve, system, table};
+use crate::observe::profile::{self, charge::Charge};
 use crate::reclaim::{self, Trigger};
 use crate::sys::{self, thread_slot};
 use crate::thread_cache::{
@@ -25,17 +27,28 @@ const FREES_BEFORE_A_CACHE: usize = 64;
 
 thread_slot!(UncachedFrees);
 
-#[derive(Clone, Copy)]
-pub(super) struct Request {
-    pub(super) layout: Layout,
-    pub(super) hint: AllocHint,
-    pub(super) target: Target,
+/// A block as it comes, whatever the hint.
+#[inline(always)]
+pub(super) fn allocate(request: Request, caller: &Caller) -> Option<Block> {
+    let allocate = if profile::has_scopes() { allocate_with_scopes } else { allocate_uncached };
+    allocate(request, caller)
 }
 
-/// A block as it comes, whatever the hint.
 #[inline(never)]
-pub(super) fn allocate(request: Request, caller: &Caller) -> Option<Block> {
-    let Request { layout, hint, target } = request;
+fn allocate_with_scopes(request: Request, caller: &Caller) -> Option<Block> {
+    if let Some(cache) = request.target.cache()
+        && let Some(_thread) = ReentryGuard::enter()
+        && let Some(block) =
+            sys::abort_on_panic(|| watched::allocate_cached(cache, request)).ok()?
+    {
+        return Some(block);
+    }
+    allocate_uncached(request, caller)
+}
+
+#[inline(never)]
+fn allocate_uncached(request: Request, caller: &Caller) -> Option<Block> {
+    let Request { layout, hint, target, .. } = request;
     if caller.is_c && start::started().is_none() {
         start::ensure_if_outside(caller);
     }
@@ -50,7 +63,7 @@ pub(super) fn allocate(request: Request, caller: &Caller) -> Option<Block> {
             report(owner, layout, &PROCESS, "no allocator was built for this node");
             return None;
         };
-        let block = watched::allocate(&mut thread, origin, layout, |thread, origin| {
+        let block = watched::allocate(&mut thread, origin, &request, |thread, origin| {
             attempt(thread, origin, request).or_else(|| recover(thread, origin, request))
         });
         after_allocation(&thread, layout.size());
@@ -147,6 +160,9 @@ fn is_remote(current: HeapId, heap: HeapId) -> bool {
 #[inline(never)]
 pub(super) unsafe fn deallocate(block: *mut u8, layout: Option<Layout>) {
     let entry = heap::find(block as usize);
+    if let Some(entry) = entry.filter(|entry| entry.is_marked) {
+        sys::abort_on_panic(|| drop(Charge::detach(block as usize, entry)));
+    }
     let current = thread_cache::current();
     if let Some(Entry { heap, class: Some(class), .. }) = entry
         && let Some(cache) = current.sibling_for(heap)

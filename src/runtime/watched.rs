@@ -4,23 +4,102 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
+use super::route::Target;
 use super::start;
-use crate::heap::{self, Key, Origin, Role, system, table};
-use crate::observe::profile::{self, Sampler, ThreadBytes, history, samples, threads};
+use crate::heap::{self, AllocHint, Key, Origin, Role, system, table};
+use crate::observe::profile::charge::{self, Refused, Strictness};
+use crate::observe::profile::{self, Pick, Sampler, ThreadBytes, history, samples, threads};
 use crate::observe::report::file;
 use crate::observe::trace::{self, Event, SlowPath};
 use crate::reclaim;
-use crate::sys::{self, MemoryPolicy};
-use crate::thread_cache::{OwnedCache, ReentryGuard, SMALL_MAX, SizeClass, Watcher, Watchers};
+use crate::sys::{self, MemoryPolicy, thread_slot};
+use crate::thread_cache::{
+    HeapId, OwnedCache, ReentryGuard, SMALL_MAX, SizeClass, Watcher, Watchers,
+};
 use crate::toolkit::backend::Block;
+
+thread_slot!(
+    /// The heap whose small blocks this thread last sampled for a scope, above the heap for those.
+    LatestTwin
+);
+
+/// What a slow path is asked for.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub(super) layout: Layout,
+    pub(super) hint: AllocHint,
+    pub(super) target: Target,
+    pub(super) payer: Payer,
+}
+
+/// Which scope a new block is charged to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Payer {
+    /// The one that the thread is in, if any.
+    Thread(Strictness),
+    /// The caller has a charge to attach, so the block has to be one that can have an owner.
+    Caller,
+}
 
 #[inline(always)]
 fn is_observed() -> bool {
     Watchers::now().any() || trace::has_collectors()
 }
 
-fn is_sampled(origin: Origin) -> bool {
-    origin.samples().is_some()
+/// A block from a thread's cache, where only scopes are watching. That skips the upkeep of a slow
+/// path. `cache` is the one for the request's target.
+#[inline]
+pub(super) fn allocate_cached(
+    cache: OwnedCache,
+    request: Request,
+) -> Result<Option<Block>, Refused> {
+    let Request { layout, hint, payer, .. } = request;
+    let (Payer::Thread(strictness), Some(class)) = (payer, SizeClass::of(layout)) else {
+        return Ok(None);
+    };
+    let watchers = Watchers::now();
+    let has_others = watchers.has(Watcher::EveryCall) || watchers.has(Watcher::ReleaseTick);
+    if has_others
+        || profile::is_running()
+        || hint == AllocHint::Growing
+        || cache.heap == HeapId::NONE
+    {
+        return Ok(None);
+    }
+    let (sampler, size) = (Sampler::of(Some(cache)), layout.size());
+    let take = |cache: OwnedCache| {
+        let start = serving(class).find_map(|class| cache.pop_watched(class))?;
+        Some(Block { start, fresh: 0..0 })
+    };
+    // Larger blocks count exactly, and leave the countdown alone.
+    let mark = (size <= SMALL_MAX).then(|| sampler.mark());
+    let bytes = if mark.is_some() { sampler.pick(size).for_scope } else { charge::exact(size) };
+    let block = match if bytes != 0 && class.is_small() { twin_cache(cache) } else { Some(cache) } {
+        Some(cache) if bytes == 0 => take(cache),
+        Some(cache) => charge::allocate_cached((bytes, size), strictness, || take(cache))?,
+        None => None,
+    };
+    match (&block, mark) {
+        (None, Some(mark)) => sampler.move_to(mark),
+        _ => sampler.follow_budget(),
+    }
+    Ok(block)
+}
+
+/// The classes whose cached blocks may serve a request of `class`. A medium one takes a few larger
+/// ones, which keeps far fewer blocks idle than a bin deep enough for each class would.
+#[inline(always)]
+pub(super) fn serving(class: SizeClass) -> impl Iterator<Item = SizeClass> {
+    const BORROWED_CLASSES: usize = 3;
+    let borrowed = if class.is_small() { 0 } else { BORROWED_CLASSES };
+    (class.index()..class.index() + borrowed + 1).filter_map(SizeClass::from_index)
+}
+
+#[inline]
+fn twin_cache(cache: OwnedCache) -> Option<OwnedCache> {
+    let latest = LatestTwin::get();
+    (latest >> u16::BITS == usize::from(cache.heap.0))
+        .then(|| cache.sibling_for(HeapId(latest as u16)))?
 }
 
 /// Surrounds an allocation's slow path. `allocate` allocates from the heap that it is given.
@@ -28,11 +107,12 @@ fn is_sampled(origin: Origin) -> bool {
 pub(super) fn allocate(
     thread: &mut ReentryGuard,
     origin: Origin,
-    layout: Layout,
+    request: &Request,
     allocate: impl Fn(&mut ReentryGuard, Origin) -> Option<Block>,
 ) -> Option<Block> {
+    // A budget's refusal is the program's own doing, and no failure of the heap.
     let block = match is_observed() {
-        true => allocate_observed(thread, origin, layout, &allocate),
+        true => allocate_observed(thread, origin, request, &allocate).ok()?,
         false => allocate(thread, origin),
     };
     if block.is_none() {
@@ -45,39 +125,59 @@ pub(super) fn allocate(
 fn allocate_observed(
     thread: &mut ReentryGuard,
     origin: Origin,
-    layout: Layout,
+    &Request { layout, payer, .. }: &Request,
     allocate: &dyn Fn(&mut ReentryGuard, Origin) -> Option<Block>,
-) -> Option<Block> {
+) -> Result<Option<Block>, Refused> {
     let size = layout.size();
     let path = if size > SMALL_MAX { SlowPath::Allocate } else { SlowPath::Refill };
-    let sampled = Sampler::of(cache_of(thread, origin))
-        .pick(size)
-        .and_then(|pick| Some((pick, twin_of(origin)?)));
+    let sampler = Sampler::of(cache_of(thread, origin));
+    let Pick { for_scope, for_site } = sampler.pick(size);
+    let has_owner = for_scope != 0 || payer == Payer::Caller;
+    // The fast path frees a small block without the page map, and the system's are not on it.
+    let is_unseen = SizeClass::small(layout).is_some() || origin.heap().is_none();
+    let twin = match (for_site, has_owner && is_unseen) {
+        (1.., _) => twin_of(origin, Role::sampling),
+        (_, true) => twin_of(origin, Role::scoping).inspect(|twin| {
+            LatestTwin::set(usize::from(origin.id().0) << u16::BITS | usize::from(twin.id().0));
+        }),
+        _ => None,
+    };
+    if has_owner && is_unseen && twin.is_none() {
+        return Ok(None);
+    }
+    let source = twin.unwrap_or(origin);
     // A call that is here only because it is watched has not taken a slow path.
-    let block = match sampled {
-        Some((_, twin)) if path == SlowPath::Refill => allocate(thread, twin),
-        Some((_, twin)) => timed(path, size, || allocate(thread, twin)),
-        None => cached(thread, origin, layout)
-            .or_else(|| timed(path, size, || allocate(thread, origin))),
-    }?;
+    let mut take = || match twin {
+        Some(twin) if path == SlowPath::Refill => allocate(thread, twin),
+        _ => cached(thread, source, layout)
+            .or_else(|| timed(path, size, || allocate(thread, source))),
+    };
+    let block = match payer {
+        Payer::Thread(strictness) if has_owner => {
+            sys::keeping_errno(|| charge::allocate((for_scope, size), strictness, &mut take))
+        }
+        _ => Ok(take()),
+    };
+    sampler.follow_budget();
+    let Some(block) = block? else { return Ok(None) };
     let address = block.start.as_ptr() as usize;
-    if let Some((pick, _)) = sampled {
-        sys::keeping_errno(|| samples::remember(address, size, pick));
+    if source.has_stacks() {
+        sys::keeping_errno(|| samples::remember(address, size, for_site));
     }
     if Watchers::now().has(Watcher::EveryCall) {
         allocated(address, usable_size(address, size));
     }
     reclaim::note_visit(cache_of(thread, origin));
-    Some(block)
+    Ok(Some(block))
 }
 
 /// The heap for the sampled blocks of `origin`.
 #[inline(never)]
-fn twin_of(origin: Origin) -> Option<Origin> {
+fn twin_of(origin: Origin, role: fn(Role, HeapId) -> Role) -> Option<Origin> {
     let of_system =
         || Some(Key { node: system::node()?, role: Role::GENERAL, policy: MemoryPolicy::Inherit });
     let key = origin.heap().map(|heap| heap.key).or_else(of_system)?;
-    table::origin_for(start::started()?, &Key { role: key.role.sampling(origin.id()), ..key })
+    table::origin_for(start::started()?, &Key { role: role(key.role, origin.id()), ..key })
 }
 
 fn cache_of(thread: &ReentryGuard, origin: Origin) -> Option<OwnedCache> {
@@ -99,8 +199,8 @@ pub(super) fn deallocate(
     size: usize,
     free: impl FnOnce(),
 ) {
-    if is_sampled(origin) {
-        samples::forget(block);
+    if origin.has_stacks() {
+        drop(samples::detach(block));
     }
     if !is_observed()
         || !is_outermost
@@ -114,7 +214,7 @@ pub(super) fn deallocate(
     }
     match size {
         // These may be here only because they are watched.
-        ..=SMALL_MAX if sees_every_call || is_sampled(origin) => free(),
+        ..=SMALL_MAX if sees_every_call || origin.samples().is_some() => free(),
         ..=SMALL_MAX => timed(SlowPath::Flush, size, free),
         _ => timed(SlowPath::Free, size, free),
     }
@@ -129,26 +229,29 @@ pub(super) fn resize(
     (old, new): (usize, usize),
     resize: impl FnOnce() -> Option<NonNull<u8>>,
 ) -> Option<NonNull<u8>> {
-    if !is_observed() && !is_sampled(origin) {
+    if !is_observed() && !origin.has_stacks() {
         return resize();
     }
     // A block that grows is a new allocation. If it is picked, it has to move to the twin heap;
     // and whenever it moves, the allocation that follows must find the countdown as it was.
     let countdown = Sampler::of(thread.cache());
     let mark = countdown.mark();
-    let pick = if new > old { countdown.pick(new) } else { None };
+    let for_site = if new > old { countdown.pick(new).for_site } else { 0 };
     let old_usable = usable_size(block, old);
-    let may_stay = pick.is_none() || is_sampled(origin);
+    // A block that is remapped leaves its address to other threads at once.
+    let sample = origin.has_stacks().then(|| samples::detach(block)).flatten();
+    let may_stay = for_site == 0 || origin.has_stacks();
     let Some(start) = may_stay.then(|| timed(SlowPath::Resize, new, resize)).flatten() else {
         countdown.move_to(mark);
+        sample.into_iter().for_each(|sample| sample.attach(block));
         return None;
     };
     let address = start.as_ptr() as usize;
-    if is_sampled(origin) && new > old {
-        samples::forget(block);
-        pick.inspect(|&pick| sys::keeping_errno(|| samples::remember(address, new, pick)));
-    } else if is_sampled(origin) {
-        samples::shrink(block, new);
+    if let Some(mut sample) = sample.filter(|_| new <= old) {
+        sample.shrink(new);
+        sample.attach(address);
+    } else if for_site != 0 {
+        sys::keeping_errno(|| samples::remember(address, new, for_site));
     }
     if Watchers::now().has(Watcher::EveryCall) {
         freed(block, old_usable);

@@ -4,6 +4,7 @@
 mod advisor;
 #[cfg(feature = "tracing")]
 mod bridge;
+mod budgets;
 mod file;
 mod formats;
 mod growth;
@@ -12,6 +13,7 @@ mod interrupted;
 mod sampling;
 #[cfg(feature = "json")]
 mod saved;
+mod scope_hooks;
 mod scopes;
 #[allow(dead_code)]
 #[path = "../heap/support.rs"]

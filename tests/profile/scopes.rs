@@ -48,17 +48,19 @@ fn small_blocks_are_estimated() {
 }
 
 #[test]
-fn a_buffer_belongs_to_the_scope_that_last_grew_it() {
+fn a_buffer_stays_with_the_scope_that_first_grew_it() {
     under_each_backend(|| {
         let (mut buffer, first, second) = (block(8 * MIB), scope("first"), scope("second"));
         let live = || [&first, &second].map(|scope| scope.live_bytes() / MIB);
         first.run(|| buffer.reserve_exact(9 * MIB));
         assert_eq!(live(), [9, 0]);
         second.run(|| buffer.reserve_exact(20 * MIB));
-        assert_eq!(live(), [0, 20]);
+        assert_eq!(live(), [20, 0]);
         second.run(|| buffer.shrink_to(12 * MIB));
-        assert_eq!(live(), [0, 12]);
+        assert_eq!(live(), [12, 0]);
         buffer.reserve_exact(30 * MIB);
+        assert_eq!(live(), [30, 0]);
+        drop(buffer);
         assert_eq!(live(), [0, 0]);
     });
 }

@@ -7,6 +7,7 @@
 
 /// What an item of `amount` counts for: often 0. `countdown` is the distance to the next point,
 /// or 0 at the start of the stream. `random` is uniform between 0 and 1.
+#[inline]
 pub(super) fn weigh(
     countdown: &mut usize,
     amount: usize,
@@ -17,7 +18,7 @@ pub(super) fn weigh(
     if amount >= longest {
         return amount;
     }
-    let gap = |share: f64| ((interval as f64 * share).ceil() as usize).clamp(1, longest);
+    let gap = |share: f64| ((interval as f64 * share) as usize + 1).min(longest);
     // A countdown above the longest gap is left from a longer interval.
     if *countdown == 0 || *countdown > longest {
         // A stream starts at a random place, and so more often inside a long gap. Without this,

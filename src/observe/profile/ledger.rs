@@ -5,7 +5,7 @@
 //! since the latest peak notes its balance. Threads that race there can misplace the samples in flight.
 
 use core::hash::{BuildHasherDefault, Hash};
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicIsize, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use core::time::Duration;
 use std::collections::HashMap;
 use std::hash::DefaultHasher;
@@ -59,15 +59,63 @@ pub(super) struct Weight {
 }
 
 impl Weight {
+    #[inline]
     pub(super) fn new(bytes: usize, block_size: usize) -> Self {
-        Self { bytes, blocks: (bytes + block_size / 2) / block_size.max(1) }
+        let blocks = match bytes {
+            0 => 0,
+            _ if bytes == block_size => 1,
+            _ => (bytes + block_size / 2) / block_size.max(1),
+        };
+        Self { bytes, blocks }
     }
+}
+
+/// Allocations and frees, in bytes and blocks.
+#[derive(Clone, Copy)]
+pub(super) struct Change {
+    allocated: u64,
+    allocations: u64,
+    freed: u64,
+    frees: u64,
+}
+
+impl Change {
+    #[inline]
+    pub(super) fn of([allocated, allocations, freed, frees]: [u64; 4]) -> Self {
+        Self { allocated, allocations, freed, frees }
+    }
+
+    #[inline]
+    pub(super) fn fields(self) -> [u64; 4] {
+        [self.allocated, self.allocations, self.freed, self.frees]
+    }
+
+    #[inline]
+    pub(super) fn charge(weight: Weight) -> Self {
+        Self::of([weight.bytes as u64, weight.blocks as u64, 0, 0])
+    }
+
+    #[inline]
+    pub(super) fn credit(weight: Weight) -> Self {
+        Self::of([0, 0, weight.bytes as u64, weight.blocks as u64])
+    }
+
+    /// The change in live bytes.
+    #[inline]
+    pub(super) fn net(self) -> isize {
+        self.allocated.wrapping_sub(self.freed) as isize
+    }
+}
+
+/// A balance is below zero while one thread's free has arrived, and another's allocation has not.
+fn balance(sum: &AtomicIsize) -> usize {
+    sum.load(Relaxed).max(0) as usize
 }
 
 #[derive(Debug, Default)]
 pub(super) struct UsageCounters {
-    live: AtomicUsize,
-    live_blocks: AtomicUsize,
+    live: AtomicIsize,
+    live_blocks: AtomicIsize,
     /// The balance at the peak numbered `peak_number`.
     at_peak: AtomicUsize,
     peak_number: AtomicU64,
@@ -113,8 +161,8 @@ struct Entries<K> {
 
 pub(super) struct UsageTable<K> {
     capacity: usize,
-    live: AtomicUsize,
-    peak: AtomicUsize,
+    live: AtomicIsize,
+    peak: AtomicIsize,
     peak_number: AtomicU64,
     /// When the next checkpoint is due, in milliseconds on the monotonic clock.
     checkpoint_due: AtomicU64,
@@ -134,8 +182,8 @@ impl<K: Hash + Eq + Clone> UsageTable<K> {
         };
         Self {
             capacity,
-            live: AtomicUsize::new(0),
-            peak: AtomicUsize::new(0),
+            live: AtomicIsize::new(0),
+            peak: AtomicIsize::new(0),
             peak_number: AtomicU64::new(0),
             checkpoint_due: AtomicU64::new(0),
             entries: Lock::new(Entries {
@@ -204,7 +252,7 @@ impl<K: Hash + Eq + Clone> UsageTable<K> {
     fn take_checkpoints(&self, now: Duration) {
         if now.as_millis() as u64 >= self.checkpoint_due.load(Relaxed) {
             let Entries { by_key, schedule, .. } = &mut *self.entries.lock();
-            let all = by_key.values().map(|it| (&it.balances, it.live.load(Relaxed)));
+            let all = by_key.values().map(|it| (&it.balances, balance(&it.live)));
             self.checkpoint_due.store(schedule.catch_up(now, all).as_millis() as u64, Relaxed);
         }
     }
@@ -214,35 +262,44 @@ impl<K: Hash + Eq + Clone> UsageTable<K> {
         self.take_checkpoints(sys::coarse_now());
         let latest = self.peak_number.load(Relaxed);
         if counters.peak_number.swap(latest, Relaxed) != latest {
-            counters.at_peak.store(counters.live.load(Relaxed), Relaxed);
+            counters.at_peak.store(balance(&counters.live), Relaxed);
         }
     }
 
-    pub(super) fn charge(&self, counters: &UsageCounters, weight: Weight) {
+    pub(super) fn apply(&self, counters: &UsageCounters, change: Change) {
         self.note_balance(counters);
-        counters.live.fetch_add(weight.bytes, Relaxed);
-        counters.live_blocks.fetch_add(weight.blocks, Relaxed);
-        counters.allocated.fetch_add(weight.bytes as u64, Relaxed);
-        counters.allocations.fetch_add(weight.blocks as u64, Relaxed);
-        let live = self.live.fetch_add(weight.bytes, Relaxed) + weight.bytes;
+        counters.live.fetch_add(change.net(), Relaxed);
+        counters
+            .live_blocks
+            .fetch_add(change.allocations.wrapping_sub(change.frees) as isize, Relaxed);
+        counters.allocated.fetch_add(change.allocated, Relaxed);
+        counters.allocations.fetch_add(change.allocations, Relaxed);
+        let live = self.live.fetch_add(change.net(), Relaxed).wrapping_add(change.net());
         if self.peak.fetch_max(live, Relaxed) < live {
             self.peak_number.fetch_add(1, Relaxed);
         }
     }
 
+    pub(super) fn charge(&self, counters: &UsageCounters, weight: Weight) {
+        self.apply(counters, Change::charge(weight));
+    }
+
     pub(super) fn credit(&self, counters: &UsageCounters, weight: Weight) {
-        self.note_balance(counters);
-        counters.live.fetch_sub(weight.bytes, Relaxed);
-        counters.live_blocks.fetch_sub(weight.blocks, Relaxed);
-        self.live.fetch_sub(weight.bytes, Relaxed);
+        self.apply(counters, Change::credit(weight));
+    }
+
+    /// Whether `bytes` more would be a new peak.
+    #[inline]
+    pub(super) fn would_peak(&self, bytes: isize) -> bool {
+        self.live.load(Relaxed).wrapping_add(bytes) > self.peak.load(Relaxed)
     }
 
     fn read(&self, counters: &UsageCounters) -> Usage {
-        let live = counters.live.load(Relaxed);
+        let live = balance(&counters.live);
         let changed = counters.peak_number.load(Relaxed) == self.peak_number.load(Relaxed);
         Usage {
             live,
-            live_blocks: counters.live_blocks.load(Relaxed),
+            live_blocks: balance(&counters.live_blocks),
             at_peak: if changed { counters.at_peak.load(Relaxed) } else { live },
             allocated: counters.allocated.load(Relaxed),
             allocations: counters.allocations.load(Relaxed),

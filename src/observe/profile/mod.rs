@@ -16,25 +16,24 @@
 // Every lock here is taken behind the re-entry guard, and only memory from behind the guard is
 // freed under one. So holding a lock never leads back to this module.
 
-mod entered;
 mod gaps;
 pub(crate) mod history;
 mod ledger;
 mod picking;
 pub(crate) mod samples;
-mod scope;
+mod scopes;
 pub(crate) mod threads;
 
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use std::sync::Arc;
 
-pub use entered::Entered;
 pub use history::Point;
 pub use ledger::Usage;
 pub(crate) use ledger::{Line, Map};
-pub(crate) use picking::Sampler;
-pub(crate) use scope::Label;
-pub use scope::{Scope, scope};
+pub(crate) use picking::{Pick, Sampler};
+pub use scopes::{BudgetError, Entered, Reservation, Scope, ScopeHook, last_refusal, scope};
+#[allow(unused_imports, reason = "for the soft limit and for forks")]
+pub(crate) use scopes::{Label, charge, note_pressure, start_hook_thread};
 pub use threads::{ThreadBytes, ThreadUsage, thread_bytes, threads};
 
 use crate::sys::{ForkPhase, Lock};
@@ -46,6 +45,7 @@ pub const DEFAULT_INTERVAL: usize = 2 << 20;
 /// Held while a switch changes and the caches are told, so that they hear the last word.
 static SWITCHES: Lock<()> = Lock::new(());
 static CALLS_TRACED: AtomicBool = AtomicBool::new(false);
+static HAS_SCOPES: AtomicBool = AtomicBool::new(false);
 static HAS_RUN: AtomicBool = AtomicBool::new(false);
 /// That of the latest profile, and of the next.
 static INTERVAL: AtomicUsize = AtomicUsize::new(DEFAULT_INTERVAL);
@@ -103,12 +103,21 @@ pub fn count_threads(on: bool) {
 }
 
 /// Sampling stays on from the first scope: a server would otherwise switch it for every request.
-fn watch_scopes() {
-    static WATCHED: AtomicBool = AtomicBool::new(false);
-    if !WATCHED.load(Acquire) {
-        switch(picking::serve_scopes);
-        WATCHED.store(true, Release);
+#[inline]
+fn watch_scopes(prepare: fn()) {
+    if !has_scopes() {
+        switch(|| {
+            prepare();
+            picking::serve_scopes();
+        });
+        HAS_SCOPES.store(true, Release);
     }
+}
+
+/// Whether the program has ever made a scope.
+#[inline]
+pub(crate) fn has_scopes() -> bool {
+    HAS_SCOPES.load(Acquire)
 }
 
 /// Whether stacks or scopes need samples.
@@ -141,18 +150,21 @@ pub(crate) fn sites() -> Vec<Line<samples::Site>> {
 }
 
 pub(crate) fn scopes() -> Vec<Line<Arc<Label>>> {
-    scope::SCOPES.lines()
+    thread_cache::with_reentry_guard(scopes::lines)
 }
 
 /// # Safety
 /// As [`ForkPhase::apply`]. Code under these locks allocates, so they come before the heap's.
 pub(crate) unsafe fn on_fork(phase: ForkPhase) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller pairs the phases.
     unsafe {
         phase.apply(&SWITCHES);
         samples::on_fork(phase);
-        scope::SCOPES.on_fork(phase);
+        scopes::on_fork(phase);
         history::on_fork(phase);
         threads::on_fork(phase);
+    }
+    if phase == ForkPhase::Child {
+        picking::reseed();
     }
 }

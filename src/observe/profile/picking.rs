@@ -8,12 +8,13 @@
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use core::time::Duration;
 
-use super::{entered, gaps};
+use super::{gaps, scopes};
 use crate::sys::{self, thread_slot};
-use crate::thread_cache::{OwnedCache, Subscriber};
+use crate::thread_cache::{self, OwnedCache, Subscriber};
 
-/// With this, blocks count exactly from 32 KiB.
-const GRAIN_FOR_SCOPES: usize = (32 << 10) * 2 / 3;
+/// Blocks count exactly for scopes from this size on.
+pub(super) const EXACT_FOR_SCOPES: usize = 32 << 10;
+const GRAIN_FOR_SCOPES: usize = EXACT_FOR_SCOPES * 2 / 3;
 /// A stack is taken once in this much time on slow paths.
 const TIME_INTERVAL: Duration = Duration::from_millis(1);
 const OFF: usize = usize::MAX;
@@ -26,6 +27,10 @@ thread_slot!(
     BytesToGrain
 );
 thread_slot!(BytesToStack);
+thread_slot!(
+    /// The state of this thread's random numbers, or 0.
+    Seed
+);
 thread_slot!(NanosecondsToStack);
 
 pub(super) fn set_interval(interval: Option<usize>) {
@@ -47,14 +52,32 @@ pub(super) fn grain() -> Option<usize> {
 }
 
 /// [`gaps::weigh`], which also returns the new countdown.
+#[inline]
 fn weigh(mut countdown: usize, amount: usize, interval: usize) -> (usize, usize) {
-    // Seeded by the clock and the stack, so that threads and forked children all draw differently.
-    let seed = (&raw const amount).addr() as u64;
-    let fresh = || fastrand::Rng::with_seed(sys::now().as_nanos() as u64 ^ seed.rotate_left(32));
-    let mut rng = None;
-    let weight =
-        gaps::weigh(&mut countdown, amount, interval, || rng.get_or_insert_with(fresh).f64());
-    (weight, countdown)
+    (gaps::weigh(&mut countdown, amount, interval, random), countdown)
+}
+
+#[inline]
+fn random() -> f64 {
+    let mut seed = Seed::get() as u64;
+    if seed == 0 {
+        // The clock and the stack, so that threads and forked children all draw differently.
+        seed = sys::now().as_nanos() as u64 ^ ((&raw const seed).addr() as u64).rotate_left(32);
+    }
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let number = rng.f64();
+    Seed::set(rng.get_seed() as usize);
+    number
+}
+
+/// For a forked child, which would repeat its parent's numbers.
+pub(super) fn reseed() {
+    Seed::set(0);
+}
+
+/// As [`Sampler::follow_budget`], from outside the allocator.
+pub(super) fn follow_budget() {
+    thread_cache::ReentryGuard::enter().inspect(|it| Sampler::of(it.cache()).follow_budget());
 }
 
 /// The nanoseconds that a slow path stands for: mostly 0.
@@ -66,13 +89,14 @@ pub(super) fn weigh_time(time: Duration) -> u64 {
 }
 
 /// The bytes that a picked block stands for, to its scope and to its stack.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Pick {
-    pub(super) for_scope: usize,
-    pub(super) for_site: usize,
+    pub(crate) for_scope: usize,
+    pub(crate) for_site: usize,
 }
 
 /// A place in the stream of bytes, so that a pick can be taken back.
+#[derive(Clone, Copy)]
 pub(crate) struct Mark {
     to_grain: usize,
     to_stack: usize,
@@ -88,6 +112,7 @@ impl Sampler {
         Self(cache)
     }
 
+    #[inline]
     pub(crate) fn mark(self) -> Mark {
         let to_grain = self
             .0
@@ -95,6 +120,7 @@ impl Sampler {
         Mark { to_grain, to_stack: BytesToStack::get() }
     }
 
+    #[inline]
     pub(crate) fn move_to(self, Mark { to_grain, to_stack }: Mark) {
         match self.0 {
             Some(cache) => cache.countdown.set_distance(Subscriber::Sampler, to_grain),
@@ -103,17 +129,28 @@ impl Sampler {
         BytesToStack::set(to_stack);
     }
 
-    /// Counts a request, and decides whether it is sampled. It does not allocate.
-    pub(crate) fn pick(self, size: usize) -> Option<Pick> {
-        let (grain, mark) = (grain()?, self.mark());
-        let (bytes, to_grain) = weigh(mark.to_grain, size, grain);
+    /// Counts a request, and decides what it stands for: often nothing. It does not allocate.
+    #[inline]
+    pub(crate) fn pick(self, size: usize) -> Pick {
+        let Some(grain) = grain() else { return Pick::default() };
+        let mark = self.mark();
+        let is_tight = scopes::is_tight();
+        let (bytes, to_grain) =
+            if is_tight { (size, 0) } else { weigh(mark.to_grain, size, grain) };
         let (for_site, to_stack) = match interval() {
             None => (0, 0),
-            Some(interval) if interval == grain => (bytes, 0),
+            Some(interval) if interval == grain && !is_tight => (bytes, 0),
             Some(interval) => weigh(mark.to_stack, bytes, interval),
         };
         self.move_to(Mark { to_grain, to_stack });
-        let for_scope = if entered::is_inside() { bytes } else { 0 };
-        (for_site != 0 || for_scope != 0).then_some(Pick { for_scope, for_site })
+        Pick { for_scope: if scopes::is_inside() { bytes } else { 0 }, for_site }
+    }
+
+    /// Follows a charge. Near an enforced budget, the next allocation has to be seen too.
+    #[inline]
+    pub(crate) fn follow_budget(self) {
+        if scopes::is_tight() {
+            self.move_to(Mark { to_grain: 0, ..self.mark() });
+        }
     }
 }

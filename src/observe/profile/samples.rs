@@ -1,14 +1,14 @@
-//! Which blocks are sampled, and who is charged for each until it is freed.
+//! Which blocks are sampled, and which stack is charged for each until it is freed.
 
 use core::hash::BuildHasherDefault;
+use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
 use std::sync::Arc;
 
-use super::entered;
 use super::ledger::{Map, UsageCounters, UsageTable, Weight};
-use super::picking::{self, Pick};
-use super::scope::{Label, Scope};
+use super::picking;
+use super::scopes::{Label, Scope, charge};
 use crate::heap::reserve;
 use crate::sys::{self, ForkPhase, Lock};
 
@@ -29,11 +29,35 @@ pub(crate) struct Site {
     pub scope: Option<Arc<Label>>,
 }
 
-/// The entries that a live block is charged to.
-struct Sample {
+/// What a live block is charged to its stack. Dropping it credits that.
+pub(crate) struct Sample {
     size: usize,
-    scope: Option<(Scope, Weight)>,
-    site: Option<(Arc<UsageCounters>, Weight)>,
+    site: Arc<UsageCounters>,
+    weight: Weight,
+}
+
+impl Sample {
+    /// Credits the part that the block has given up. The rest stays with whoever allocated it.
+    pub(crate) fn shrink(&mut self, size: usize) {
+        let (size, bytes) = (size.min(self.size), self.weight.bytes);
+        let kept = (bytes as u128 * size as u128 / self.size as u128) as usize;
+        SITES.credit(&self.site, Weight { bytes: bytes - kept, blocks: 0 });
+        (self.size, self.weight.bytes) = (size, kept);
+    }
+
+    /// Without memory for a record, the block is credited now.
+    pub(crate) fn attach(self, address: usize) {
+        let mut live = shard(address).lock();
+        if live.try_reserve(1).is_ok() {
+            live.insert(address, self);
+        }
+    }
+}
+
+impl Drop for Sample {
+    fn drop(&mut self) {
+        SITES.credit(&self.site, self.weight);
+    }
 }
 
 /// `None` if there is no memory to record it.
@@ -48,24 +72,19 @@ fn shard(address: usize) -> &'static Lock<Map<usize, Sample>> {
     &LIVE[fastrand::Rng::with_seed(address as u64).usize(..SHARDS)]
 }
 
-/// Charges a picked block to this thread's scope and stack.
-pub(crate) fn remember(address: usize, size: usize, pick: Pick) {
-    let weight = |bytes| (bytes != 0).then(|| Weight::new(bytes, size));
-    let scope = Scope::current();
-    let site = weight(pick.for_site).and_then(|weight| Some((this_site(scope.as_ref())?, weight)));
-    let sample = Sample { size, scope: scope.zip(weight(pick.for_scope)), site };
-    let mut live = shard(address).lock();
-    if live.try_reserve(1).is_ok() {
-        sample.scope.iter().for_each(|(scope, weight)| scope.charge(*weight));
-        sample.site.iter().for_each(|(counters, weight)| SITES.charge(counters, *weight));
-        live.insert(address, sample);
+/// Charges a picked block, which stands for `bytes`, to this thread's stack.
+pub(crate) fn remember(address: usize, size: usize, bytes: usize) {
+    if let Some(site) = this_site(Scope::current().as_ref()) {
+        let weight = Weight::new(bytes, size);
+        SITES.charge(&site, weight);
+        Sample { size, site, weight }.attach(address);
     }
 }
 
-/// Credits a sampled block. Call it before the address can be handed out again.
-pub(crate) fn forget(address: usize) {
+/// Takes a block's sample. Call it before the address can be handed out again.
+pub(crate) fn detach(address: usize) -> Option<Sample> {
     let mut live = shard(address).lock();
-    let Some(sample) = live.remove(&address) else { return };
+    let sample = live.remove(&address)?;
     if live.capacity() > 8 * live.len().max(64) {
         // Built aside, because `shrink_to` would abort where memory has run out.
         let mut smaller = Map::default();
@@ -74,22 +93,7 @@ pub(crate) fn forget(address: usize) {
             *live = smaller;
         }
     }
-    drop(live);
-    sample.scope.iter().for_each(|(scope, weight)| scope.credit(*weight));
-    sample.site.iter().for_each(|(counters, weight)| SITES.credit(counters, *weight));
-}
-
-/// Credits the part that a sampled block has given up. The rest stays with whoever allocated it.
-pub(crate) fn shrink(address: usize, size: usize) {
-    let mut live = shard(address).lock();
-    let Some(sample) = live.get_mut(&address).filter(|sample| size < sample.size) else { return };
-    let old = core::mem::replace(&mut sample.size, size);
-    let cut = |weight: &mut Weight| {
-        let kept = (weight.bytes as u128 * size as u128 / old as u128) as usize;
-        Weight { bytes: core::mem::replace(&mut weight.bytes, kept) - kept, blocks: 0 }
-    };
-    sample.scope.iter_mut().for_each(|(scope, weight)| scope.credit(cut(weight)));
-    sample.site.iter_mut().for_each(|(counters, weight)| SITES.credit(counters, cut(weight)));
+    Some(sample)
 }
 
 /// A stack, by the id of its line, or a scope.
@@ -106,36 +110,44 @@ pub(crate) struct Probe {
     pub bytes: usize,
 }
 
+/// Is given each block's owner, its addresses, and the bytes that it stands for.
+type Visitor<'a> = &'a mut dyn FnMut(Owner, Range<usize>, usize);
+
 /// About `count` addresses spread evenly over the stacks' live bytes, and as many over the scopes'.
 pub(crate) fn probes(count: usize) -> Vec<Probe> {
     let (mut probes, mut rng) = (Vec::new(), fastrand::Rng::with_seed(0));
-    let mut spread = |charge: fn(&Sample) -> Option<(Owner, Weight)>| {
-        let in_shard = |shard: &Lock<Map<usize, Sample>>| -> usize {
-            shard.lock().values().filter_map(charge).map(|(_, weight)| weight.bytes).sum()
-        };
-        let bytes = (LIVE.iter().map(in_shard).sum::<usize>() / count).max(sys::page_size());
-        let mut passed = 0;
+    let mut spread = |each_block: fn(Visitor<'_>)| {
+        let (mut total, mut passed) = (0, 0);
+        each_block(&mut |_, _, weight| total += weight);
+        let bytes = (total / count).max(sys::page_size());
+        each_block(&mut |owner, block, weight| {
+            passed += weight;
+            // The heap may have grown since it was summed up.
+            for _ in 0..(passed / bytes).min(count) {
+                let address = block.start + rng.usize(..block.len().max(1));
+                probes.push(Probe { owner: owner.clone(), address, bytes });
+            }
+            passed %= bytes;
+        });
+    };
+    spread(|visit| {
         for shard in &LIVE {
-            for (&start, sample) in shard.lock().iter() {
-                let Some((owner, weight)) = charge(sample) else { continue };
-                passed += weight.bytes;
-                // The heap may have grown since it was summed up.
-                for _ in 0..(passed / bytes).min(count) {
-                    let address = start + rng.usize(..sample.size.max(1));
-                    probes.push(Probe { owner: owner.clone(), address, bytes });
-                }
-                passed %= bytes;
+            for (&start, it) in shard.lock().iter() {
+                visit(Owner::Site(it.site.id()), start..start + it.size, it.weight.bytes);
             }
         }
-    };
-    spread(|it| it.site.as_ref().map(|(site, weight)| (Owner::Site(site.id()), *weight)));
-    spread(|it| it.scope.as_ref().map(|(scope, weight)| (Owner::Scope(scope.label()), *weight)));
+    });
+    spread(|visit| {
+        charge::each_block(|label, start, it| {
+            visit(Owner::Scope(Arc::clone(label)), start..start + it.size, it.bytes);
+        });
+    });
     probes
 }
 
 /// Charges time on a slow path to this thread's scope, and now and then to its stack.
 pub(crate) fn spend(time: Duration) {
-    entered::with_innermost(|scope| scope.spend(time));
+    charge::spend(time);
     let weight = picking::weigh_time(time);
     if weight != 0 {
         NANOSECONDS.fetch_add(weight, Relaxed);

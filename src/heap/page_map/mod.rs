@@ -4,6 +4,8 @@
 //! a granule, so at most one starts in each, and only that granule has an entry. Whoever holds a
 //! block got it after its entry was written.
 
+pub(crate) mod owners;
+
 use core::alloc::Layout;
 use core::cell::UnsafeCell;
 use core::ptr::{self, NonNull};
@@ -25,6 +27,8 @@ pub(crate) const LAST_ADDRESS: usize = usize::MAX >> (usize::BITS - ADDRESS_BITS
 
 const CLASS_BITS: u32 = 8;
 const NO_CLASS: u32 = (1 << CLASS_BITS) - 1;
+/// In a tag, above the heap: a block here may have an owner. [`class_in`] then finds no class.
+const MARKED: u32 = 1 << (CLASS_BITS + u16::BITS);
 
 struct Leaf {
     /// The heap above the class. They are apart from `words` because C's `free` reads only them.
@@ -33,6 +37,8 @@ struct Leaf {
     words: [AtomicUsize; LEAF_LEN],
     /// Only the holder of the slab or extent that starts in the granule uses this.
     homes: [UnsafeCell<Home>; LEAF_LEN],
+    /// The links to the arrays of [`owners`].
+    owners: [AtomicUsize; LEAF_LEN],
 }
 
 /// Where a slab or an extent goes when it is freed.
@@ -51,6 +57,8 @@ pub(crate) struct Entry {
     pub(crate) heap: HeapId,
     /// None for a large block.
     pub(crate) class: Option<SizeClass>,
+    /// Whether it may have an owner.
+    pub(crate) is_marked: bool,
     word: usize,
 }
 
@@ -92,10 +100,11 @@ pub(crate) fn find(address: usize) -> Option<Entry> {
     let starts_here =
         address.is_multiple_of(EXTENT_ALIGN) && word % EXTENT_UNIT == offset_bits(address);
     let is_ours = tag != 0 && (class.is_some_and(SizeClass::is_small) || starts_here);
-    is_ours.then_some(Entry { heap: HeapId((tag >> CLASS_BITS) as u16), class, word })
+    let (heap, is_marked) = (HeapId((tag >> CLASS_BITS) as u16), tag & MARKED != 0);
+    is_ours.then_some(Entry { heap, class, is_marked, word })
 }
 
-/// The class of one of our blocks, if it has one and is of the heap of `cache`.
+/// The class of one of our blocks, if it has one, is of the heap of `cache` and is not marked.
 #[inline(always)]
 pub(crate) fn class_in(cache: OwnedCache, address: usize) -> Option<SizeClass> {
     // A predicted branch takes the root's load out of the chain from one free to the next allocation.
