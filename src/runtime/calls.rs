@@ -79,7 +79,7 @@ pub(crate) extern "C" fn allocate(
 ) -> Option<NonNull<u8>> {
     let plain = |layout, zeroed| {
         let (hint, payer) = (AllocHint::zeroed_if(zeroed), Payer::Thread(Strictness::Strict));
-        allocate_plain(Request { layout, hint, target, payer }, caller)
+        allocate_plain(Request { layout, size: layout.size(), hint, target, payer }, caller)
     };
     if hardened::IS_ON {
         hardened::allocate(shape.layout(), zeroed, plain)
@@ -90,7 +90,7 @@ pub(crate) extern "C" fn allocate(
 
 #[inline(always)]
 fn allocate_plain(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
-    let Request { layout, hint, target, payer } = request;
+    let Request { layout, hint, target, payer, .. } = request;
     let block = if direct::IS_ON && target == Target::Ambient {
         direct::allocate(request, caller)
     } else {
@@ -266,7 +266,10 @@ unsafe fn move_block(
     caller: &Caller,
 ) -> Option<NonNull<u8>> {
     let (start, cache) = (block.as_ptr(), thread_cache::current());
-    let plain = |layout, hint| allocate_plain(Request { layout, hint, target, payer }, caller);
+    let plain = |layout: Layout, hint| {
+        let size = if hint == AllocHint::Growing { new.size() } else { layout.size() };
+        allocate_plain(Request { layout, size, hint, target, payer }, caller)
+    };
     // C's blocks are freed by the page map, whatever size they were last given.
     let known = if caller.is_c { Shape::UNKNOWN } else { old.into() };
     // SAFETY: the block is live with the layout `old`. It is freed once, after it has been copied

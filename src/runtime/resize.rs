@@ -6,7 +6,8 @@ use core::ptr::NonNull;
 use super::route::{self, Target};
 use super::{slow, start, watched};
 use crate::base::quota::PROCESS;
-use crate::heap::{self, HUGE_BLOCK, Origin, system};
+use crate::heap::{self, Entry, HUGE_BLOCK, Origin, system};
+use crate::observe::profile;
 use crate::sys;
 use crate::thread_cache::{ReentryGuard, SMALL_MAX, SizeClass};
 
@@ -49,19 +50,23 @@ pub(super) unsafe fn without_copying(
     let start = NonNull::new(block).filter(|_| block.addr().is_multiple_of(new.align()))?;
     let entry = heap::find(block as usize);
     let origin = Origin::of(entry)?;
+    let fits =
+        entry.map(Entry::size).is_some_and(|room| (room - room / 4..=room).contains(&new.size()));
     if let Some(entry) = entry {
         let (class, room, is_plain) = (SizeClass::small(new), entry.size(), !origin.has_stacks());
         if class.is_some() || entry.class.is_some_and(SizeClass::is_small) {
             return (class == entry.class && is_plain).then_some(start);
         }
-        if (room - room / 4..=room).contains(&new.size()) && is_plain {
+        // The profiler counts a block that grows as a new one, even where it has the room.
+        if fits && is_plain && !(new.size() > old.size() && profile::is_running()) {
             return Some(start);
         }
-        if (room..=WORTH_ROOM).contains(&new.size()) {
+        if !fits && (room..=WORTH_ROOM).contains(&new.size()) {
             return None;
         }
     }
     let resize = || match origin.heap().zip(entry) {
+        _ if fits => Some(start),
         Some((heap, entry)) => with_headroom(entry.size(), new, |new| {
             let (size, may_move) = (new.size().max(SMALL_MAX + 1), new.align() <= sys::page_size());
             // SAFETY: the block is not small, so it is an extent, and this is its entry.

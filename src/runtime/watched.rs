@@ -27,6 +27,8 @@ thread_slot!(
 #[derive(Clone, Copy)]
 pub(super) struct Request {
     pub(super) layout: Layout,
+    /// What the program asked for. The layout may have room to grow as well.
+    pub(super) size: usize,
     pub(super) hint: AllocHint,
     pub(super) target: Target,
     pub(super) payer: Payer,
@@ -125,10 +127,9 @@ pub(super) fn allocate(
 fn allocate_observed(
     thread: &mut ReentryGuard,
     origin: Origin,
-    &Request { layout, payer, .. }: &Request,
+    &Request { layout, size, payer, .. }: &Request,
     allocate: &dyn Fn(&mut ReentryGuard, Origin) -> Option<Block>,
 ) -> Result<Option<Block>, Refused> {
-    let size = layout.size();
     let path = if size > SMALL_MAX { SlowPath::Allocate } else { SlowPath::Refill };
     let sampler = Sampler::of(cache_of(thread, origin));
     let Pick { for_scope, for_site } = sampler.pick(size);

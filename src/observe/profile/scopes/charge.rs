@@ -35,7 +35,10 @@ fn claim_for<T>(
     let early = if is_strict { Some(claim_strictly(record, bytes)?) } else { None };
     let taken = take();
     match (early, &taken) {
-        (Some(claim), None) => claim.cancel(),
+        (Some(claim), None) => {
+            claim.cancel();
+            refusal::note_credit(bytes);
+        }
         (Some(claim), Some(_)) => claim.commit(),
         (None, Some(_)) => Claim::new(record, bytes, |_| false).map_or((), Claim::commit),
         (None, None) => {}
