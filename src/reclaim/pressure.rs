@@ -16,6 +16,7 @@ use crate::base::quota::PROCESS;
 use crate::base::quota::soft::{self, Marks, State};
 use crate::base::units::Bytes;
 use crate::heap::{self, Footprint, table};
+use crate::observe::profile;
 use crate::sys;
 use crate::thread_cache::{self, ReentryGuard, with_reentry_guard};
 use crate::toolkit::arenas;
@@ -162,6 +163,10 @@ impl Relief {
     fn end(self, evicted: usize) {
         share::measure();
         report();
+        // Scopes' hooks disturb work in progress, so they get only what the passes have left.
+        if Marks::current().is_some_and(|marks| soft::usage() > marks.urgent) {
+            profile::note_pressure(self.goal(Phase::Program));
+        }
         let (usage, step) = (soft::usage(), soft_limit().unwrap_or(0) / STEPS_PER_LIMIT + 1);
         let is_fruitless = evicted == 0 && usage + step > self.usage_before;
         let doublings = if is_fruitless { FRUITLESS_RUNS.load(Relaxed) + 1 } else { 0 };

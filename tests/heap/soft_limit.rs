@@ -121,6 +121,17 @@ fn a_later_pass_is_not_asked_for_what_an_earlier_one_has_freed() {
 }
 
 #[test]
+fn a_scopes_hook_is_asked_where_there_are_no_passes() {
+    alone_and_among_threads(|| {
+        let tenant = nodalloc::scope("tenant");
+        let _hook = tenant.on_pressure(|goal| CACHE.evict(goal));
+        tenant.run(|| CACHE.add(80 * MIB, MIB));
+        eventually("the hook makes room", || !pressure());
+        assert!(CACHE.bytes() < LIMIT);
+    });
+}
+
+#[test]
 fn without_passes_pressure_ends_while_the_program_only_asks() {
     alone_and_among_threads(|| {
         // The survivors keep every slab, so only a sweep can lower the charge.
