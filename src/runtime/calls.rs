@@ -173,18 +173,47 @@ pub(crate) unsafe extern "C" fn reallocate(
     target: Target,
     caller: &Caller,
 ) -> Option<NonNull<u8>> {
-    let (old, new) = (old.layout(), new.layout());
-    // SAFETY: the block is live with the layout `old`.
+    let (start, cache) = (block.as_ptr(), thread_cache::current());
+    // A small block that the window covers has no owner and no sample.
+    if let Some(class) = SizeClass::small(old.layout())
+        && let Some(new_class) = SizeClass::small(new.layout())
+        && HAS_FAST_PATHS
+        && cache.covers(start)
+    {
+        if class == new_class {
+            return Some(block);
+        }
+        if let Some(moved) = target.cache().and_then(|cache| cache.pop(new_class, new.size)) {
+            // SAFETY: the block is live with the shape `old`, and `moved` is new, for the shape `new`.
+            unsafe {
+                if free_mark::IS_ON && caller.is_c {
+                    free_mark::clear(moved);
+                }
+                copy_and_free(block, moved, (old.layout(), new.size), target, caller);
+            }
+            return Some(moved);
+        }
+    }
+    // SAFETY: the block is live with the shape `old`.
+    unsafe { reallocate_slowly(block, old, new, target, caller) }
+}
+
+/// # Safety
+/// As [`reallocate`].
+#[inline(never)]
+unsafe extern "C" fn reallocate_slowly(
+    block: NonNull<u8>,
+    old: Shape,
+    new: Shape,
+    target: Target,
+    caller: &Caller,
+) -> Option<NonNull<u8>> {
+    let (layouts, payer) = ((old.layout(), new.layout()), Payer::Thread(Strictness::Lenient));
+    // SAFETY: the block is live with the shape `old`.
     unsafe {
         match profile::has_scopes() {
-            true => reallocate_scoped(block, (old, new), target, caller),
-            false => reallocate_for(
-                Payer::Thread(Strictness::Lenient),
-                block,
-                (old, new),
-                target,
-                caller,
-            ),
+            true => reallocate_scoped(block, layouts, target, caller),
+            false => reallocate_for(payer, block, layouts, target, caller),
         }
     }
 }
@@ -193,7 +222,7 @@ pub(crate) unsafe extern "C" fn reallocate(
 ///
 /// # Safety
 /// As [`reallocate`].
-#[inline(never)]
+#[inline(always)]
 unsafe fn reallocate_scoped(
     block: NonNull<u8>,
     (old, new): (Layout, Layout),
@@ -203,9 +232,7 @@ unsafe fn reallocate_scoped(
     let (address, grows) = (block.addr().get(), new.size() > old.size());
     // SAFETY: the block is live with the layout `old`, and this is called once.
     let resize = |payer| unsafe { reallocate_for(payer, block, (old, new), target, caller) };
-    let is_plain =
-        SizeClass::small(old).is_some() && thread_cache::current().covers(block.as_ptr());
-    let entry = if is_plain { None } else { heap::find(address) };
+    let entry = heap::find(address);
     let charge = entry.and_then(|entry| Charge::detach(address, entry));
     let as_new = Payer::Thread(if grows { Strictness::Strict } else { Strictness::Lenient });
     let adopts = || grows && charge::adopts(new.size()) && ReentryGuard::enter().is_some();
@@ -233,7 +260,6 @@ unsafe fn reallocate_scoped(
 
 /// # Safety
 /// As [`reallocate`].
-#[inline(always)]
 unsafe fn reallocate_for(
     payer: Payer,
     block: NonNull<u8>,
@@ -244,20 +270,17 @@ unsafe fn reallocate_for(
     let start = block.as_ptr();
     // SAFETY: the block is live with the layout `old`, and is unchanged where a resize fails.
     unsafe {
-        let resized = match SizeClass::small(old).filter(|_| thread_cache::current().covers(start))
-        {
-            _ if hardened::IS_ON => None,
-            Some(class) => (Some(class) == SizeClass::small(new)).then_some(block),
-            None => direct::resize(start, old, new)
-                .or_else(|| resize::without_copying(start, old, new, target)),
+        let resize = || {
+            direct::resize(start, old, new)
+                .or_else(|| resize::without_copying(start, old, new, target))
         };
+        let resized = (!hardened::IS_ON).then(resize).flatten();
         resized.or_else(|| move_block(payer, block, (old, new), target, caller))
     }
 }
 
 /// # Safety
 /// As [`reallocate`].
-#[inline(always)]
 unsafe fn move_block(
     payer: Payer,
     block: NonNull<u8>,
@@ -265,20 +288,18 @@ unsafe fn move_block(
     target: Target,
     caller: &Caller,
 ) -> Option<NonNull<u8>> {
-    let (start, cache) = (block.as_ptr(), thread_cache::current());
+    let start = block.as_ptr();
     let plain = |layout: Layout, hint| {
         let size = if hint == AllocHint::Growing { new.size() } else { layout.size() };
         allocate_plain(Request { layout, size, hint, target, payer }, caller)
     };
-    // C's blocks are freed by the page map, whatever size they were last given.
-    let known = if caller.is_c { Shape::UNKNOWN } else { old.into() };
     // SAFETY: the block is live with the layout `old`. It is freed once, after it has been copied
     // to a new block, which holds as much and does not overlap it.
     unsafe {
         if hardened::IS_ON {
             let allocate = |layout, zeroed| plain(layout, AllocHint::zeroed_if(zeroed));
             return hardened::reallocate(start, (old, new), allocate, || {
-                deallocate(start, known, target)
+                deallocate(start, known_shape(old, caller), target)
             });
         }
         let moved = match new.size() > old.size().max(resize::WORTH_ROOM) {
@@ -289,13 +310,37 @@ unsafe fn move_block(
             return (new.size() <= old.size() && (caller.is_c || resize::may_stay(start, new)))
                 .then_some(block);
         };
-        start.copy_to_nonoverlapping(moved.as_ptr(), old.size().min(new.size()));
+        copy_and_free(block, moved, (old, new.size()), target, caller);
+        Some(moved)
+    }
+}
+
+/// # Safety
+/// `block` is a live block of ours with the layout `old`, and is not used again. `moved` is another
+/// of `size` bytes.
+#[inline(always)]
+unsafe fn copy_and_free(
+    block: NonNull<u8>,
+    moved: NonNull<u8>,
+    (old, size): (Layout, usize),
+    target: Target,
+    caller: &Caller,
+) {
+    let start = block.as_ptr();
+    // SAFETY: both blocks hold what is copied, and the old one is freed once.
+    unsafe {
+        block.copy_to_nonoverlapping(moved, old.size().min(size));
         if free_mark::IS_ON && caller.is_c && old.size() <= MEDIUM_MAX {
             free_mark::set(start);
         }
-        if !push(cache, start, old) {
-            deallocate(start, known, target);
+        if !push(thread_cache::current(), start, old) {
+            deallocate(start, known_shape(old, caller), target);
         }
-        Some(moved)
     }
+}
+
+/// C's blocks are freed by the page map, whatever size they were last given.
+#[inline(always)]
+fn known_shape(layout: Layout, caller: &Caller) -> Shape {
+    if caller.is_c { Shape::UNKNOWN } else { layout.into() }
 }

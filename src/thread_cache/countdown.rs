@@ -41,14 +41,17 @@ impl Countdown {
         self.left.store(0, Relaxed);
     }
 
+    #[inline]
     fn counted(&self) -> usize {
         self.start.load(Relaxed).saturating_sub(self.left.load(Relaxed))
     }
 
+    #[inline]
     pub(crate) fn distance(&self, subscriber: Subscriber) -> usize {
         self.distances[subscriber as usize].load(Relaxed).saturating_sub(self.counted())
     }
 
+    #[inline]
     pub(crate) fn set_distance(&self, subscriber: Subscriber, bytes: usize) {
         let (counted, watchers) = (self.counted(), Watchers::now());
         let mut nearest = if watchers.has(Watcher::EveryCall) { 0 } else { usize::MAX };

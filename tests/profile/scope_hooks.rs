@@ -85,3 +85,39 @@ fn hooks_run_in_a_forked_child_and_their_thread_ends_with_the_last_hook() {
         eventually("the thread ends", is_gone);
     });
 }
+
+#[test]
+fn the_hooks_thread_does_not_keep_a_finished_process_alive() {
+    isolated(&[], || {
+        // In the child this thread is the program's last, and it ends by returning.
+        let forks = thread::spawn(|| {
+            // SAFETY: the child uses only the allocator and channels.
+            let child = unsafe { libc::fork() };
+            if child == 0 {
+                let (query, (sender, calls)) = (scope("q").with_budget(MIB), mpsc::channel());
+                cache(&query, 2 * MIB, &sender).keep();
+                assert_eq!(next(&calls), ("q".into(), MIB));
+            }
+            child
+        });
+        let child = forks.join().unwrap();
+        // SAFETY: the status may be null.
+        let has_ended =
+            || unsafe { libc::waitpid(child, std::ptr::null_mut(), libc::WNOHANG) } == child;
+        eventually("the child ends", has_ended);
+    });
+}
+
+#[test]
+fn under_pressure_hooks_run_largest_scope_first_until_there_is_enough() {
+    isolated(&[], || {
+        let (sender, calls) = mpsc::channel();
+        let [small, large, medium] = ["small", "large", "medium"].map(scope);
+        let fill = |(scope, size)| cache(scope, size * MIB, &sender);
+        let _hooks = [(&small, 10), (&large, 100), (&medium, 90)].map(fill);
+        nodalloc::set_soft_limit(Some(nodalloc::Limit::Bytes(90 * MIB)));
+        let _trigger = block(2 * MIB);
+        assert_eq!([next(&calls).0, next(&calls).0], ["large", "medium"]);
+        assert_eq!(small.live_bytes(), 10 * MIB);
+    });
+}

@@ -7,7 +7,7 @@
 
 /// What an item of `amount` counts for: often 0. `countdown` is the distance to the next point,
 /// or 0 at the start of the stream. `random` is uniform between 0 and 1.
-#[inline]
+#[inline(always)]
 pub(super) fn weigh(
     countdown: &mut usize,
     amount: usize,

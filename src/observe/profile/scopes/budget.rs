@@ -35,12 +35,43 @@ impl Record {
         }
     }
 
+    #[inline]
+    pub(super) fn check_budget(&self) {
+        if self.live() > self.budget.load(Relaxed) {
+            hooks::ask_for_room(self, 0);
+        }
+    }
+
+    /// Brings the peak up to date. That precedes every fall and every reading, so a rise need not.
+    #[inline]
+    pub(super) fn note_peak(&self) {
+        let live = self.live();
+        if live > self.peak.load(Relaxed) {
+            self.peak.fetch_max(live, Relaxed);
+        }
+    }
+
+    /// Claims the bytes of a block that exists, whatever the budgets.
+    #[inline]
+    pub(super) fn charge(&self, bytes: usize) {
+        if self.lineage().any(|it| it.room.load(Relaxed) > 0) {
+            return self.charge_drawing(bytes);
+        }
+        for record in self.lineage() {
+            record.note_claim(record.claimed.fetch_add(bytes, AcqRel), bytes);
+            record.check_budget();
+        }
+    }
+
+    #[inline(never)]
+    fn charge_drawing(&self, bytes: usize) {
+        Claim::new(self, bytes, |_| false).into_iter().for_each(Claim::commit);
+    }
+
     /// Adds to this record alone. It fails if it is past its budget then, and `is_strict` says so.
     #[inline]
     fn try_claim(&self, bytes: usize, is_strict: impl Fn(&Self) -> bool) -> bool {
-        let fits = |sum: &usize| {
-            *sum <= isize::MAX as usize && (*sum <= self.budget.load(Relaxed) || !is_strict(self))
-        };
+        let fits = |&sum: &usize| sum <= self.limit() || !is_strict(self);
         bytes == 0
             || (self.claimed.fetch_update(AcqRel, Relaxed, |it| it.checked_add(bytes).filter(fits)))
                 .map(|before| self.note_claim(before, bytes))
@@ -48,11 +79,13 @@ impl Record {
     }
 
     #[inline]
+    pub(super) fn limit(&self) -> usize {
+        self.budget.load(Relaxed).min(isize::MAX as usize)
+    }
+
+    #[inline]
     fn free(&self) -> usize {
-        self.budget
-            .load(Relaxed)
-            .min(isize::MAX as usize)
-            .saturating_sub(self.claimed.load(Relaxed))
+        self.limit().saturating_sub(self.claimed.load(Relaxed))
     }
 
     /// The first record whose budget a request would pass, of those for which `is_strict` is true.
@@ -101,12 +134,25 @@ impl Record {
     }
 }
 
+/// Takes a block's bytes from `record` and those around it. That may release them.
+///
+/// # Safety
+/// The bytes have been committed to `record`.
+#[inline]
+pub(super) unsafe fn credit(record: NonNull<Record>, bytes: usize) {
+    // SAFETY: the bytes keep the whole lineage until they are given up.
+    unsafe {
+        record.as_ref().lineage().for_each(Record::note_peak);
+        give_up(record, None, bytes);
+    }
+}
+
 /// Subtracts from `first` and the records around it, short of `end`. That may release them.
 ///
 /// # Safety
 /// The caller has claimed `bytes` from each of them.
 #[inline]
-pub(super) unsafe fn give_up(first: NonNull<Record>, end: Option<&Record>, bytes: usize) {
+unsafe fn give_up(first: NonNull<Record>, end: Option<&Record>, bytes: usize) {
     let mut next = Some(first).filter(|_| bytes > 0);
     while let Some(at) = next.filter(|&at| Some(at) != end.map(NonNull::from)) {
         // SAFETY: each record is kept by the bytes that it has yet to lose. Whoever takes its last
@@ -159,13 +205,7 @@ impl<'a> Claim<'a> {
             record.lineage().for_each(|it| _ = it.reserved.fetch_sub(drawn, Relaxed));
         }
         for record in self.record.lineage() {
-            let live = record.live();
-            if live > record.peak.load(Relaxed) {
-                record.peak.fetch_max(live, Relaxed);
-            }
-            if live > record.budget.load(Relaxed) {
-                hooks::ask_for_room(record, 0);
-            }
+            record.check_budget();
         }
     }
 

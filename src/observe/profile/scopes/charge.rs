@@ -40,7 +40,7 @@ fn claim_for<T>(
             refusal::note_credit(bytes);
         }
         (Some(claim), Some(_)) => claim.commit(),
-        (None, Some(_)) => Claim::new(record, bytes, |_| false).map_or((), Claim::commit),
+        (None, Some(_)) => record.charge(bytes),
         (None, None) => {}
     }
     Ok(taken)
@@ -57,7 +57,7 @@ fn claim_strictly(record: &Record, bytes: usize) -> Result<Claim<'_>, Refused> {
 }
 
 /// Counts a change for the reports.
-#[inline]
+#[inline(always)]
 fn count(record: &Record, change: Change) {
     let Some(account) = record.account() else { return };
     let steps = record.identity().step.map_or(0, |step| step.saturating_add(1));
@@ -150,13 +150,13 @@ impl Charge {
 }
 
 impl Drop for Charge {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let Owner { bytes, size, .. } = self.0;
         count(self.record(), Change::credit(Weight::new(bytes, size)));
         refusal::note_credit(bytes);
         // SAFETY: a charge has claimed its bytes from the record's whole lineage.
-        unsafe { budget::give_up(self.record().into(), None, bytes) };
+        unsafe { budget::credit(self.record().into(), bytes) };
     }
 }
 
@@ -192,7 +192,7 @@ pub(crate) fn reallocate(
     };
     core::mem::forget(old);
     // SAFETY: the old charge had claimed these bytes, and `scope` keeps the records.
-    unsafe { budget::give_up(record.into(), None, had.saturating_sub(bytes)) };
+    unsafe { budget::credit(record.into(), had.saturating_sub(bytes)) };
     count(record, Change::credit(Weight::new(had, old_size)));
     count(record, Change::charge(Weight::new(bytes, size)));
     Charge(Owner { id: record.address(), bytes, size }).attach(moved);

@@ -37,14 +37,22 @@ pub(super) fn prepare() {
     EXIT_HOOK.get_or_init(|| ExitHook::new(on_exit));
 }
 
-#[inline]
-pub(super) fn with<R>(work: impl FnOnce(&Local) -> R) -> Option<R> {
+/// # Safety
+/// The result is not kept beyond the present call into the crate. The thread cannot exit in that.
+#[inline(always)]
+unsafe fn own<'a>() -> Option<&'a Local> {
     if ScopeLocal::get() == 0 {
         create();
     }
     let own = ScopeLocal::get();
     // SAFETY: a word above `EXITED` points at a `Local` that lives until this thread exits.
-    (own > EXITED).then(|| work(unsafe { &*ptr::with_exposed_provenance(own) }))
+    (own > EXITED).then(|| unsafe { &*ptr::with_exposed_provenance(own) })
+}
+
+#[inline(always)]
+pub(super) fn with<R>(work: impl FnOnce(&Local) -> R) -> Option<R> {
+    // SAFETY: the reference ends with `work`.
+    unsafe { own() }.map(work)
 }
 
 #[cold]
@@ -91,8 +99,11 @@ pub(super) fn keep_record(spare: Spare) {
 }
 
 /// Counts a change for the reports.
-#[inline]
+#[inline(always)]
 pub(super) fn count(counters: &Arc<UsageCounters>, change: Change) {
-    with(|local| local.tally.add(counters, change))
-        .unwrap_or_else(|| with_reentry_guard(|| SCOPES.apply(counters, change)));
+    // SAFETY: the reference ends with this call.
+    match unsafe { own() } {
+        Some(local) => local.tally.add(counters, change),
+        None => with_reentry_guard(move || SCOPES.apply(counters, change)),
+    }
 }

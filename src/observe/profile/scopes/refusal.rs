@@ -74,8 +74,8 @@ pub(super) struct Refusal {
 
 impl Refusal {
     pub(super) fn new(full: &Record, requested: usize) -> Self {
-        let (budget, used) = (full.budget.load(Relaxed), full.claimed.load(Relaxed));
-        Self { full: full.share(), budget: budget.min(isize::MAX as usize), used, requested }
+        let (budget, used) = (full.limit(), full.claimed.load(Relaxed));
+        Self { full: full.share(), budget, used, requested }
     }
 
     /// It allocates behind the re-entry guard, where no budget or limit applies.

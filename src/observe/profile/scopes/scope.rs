@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use std::sync::Arc;
 
 use super::entered::{self, Entered};
-use super::hooks::{self, ScopeHook};
+use super::hooks::ScopeHook;
 use super::local;
 use super::record::{Label, NO_BUDGET, Name, Record, Scope};
 use super::refusal::{self, BudgetError};
@@ -87,11 +87,8 @@ impl Scope {
 
     /// Changes or removes the budget, for every clone.
     pub fn set_budget(&self, bytes: Option<usize>) {
-        let (figures, bytes) = (self.figures(), bytes.unwrap_or(NO_BUDGET));
-        figures.budget.store(bytes, Relaxed);
-        if figures.live() > bytes {
-            hooks::ask_for_room(figures, 0);
-        }
+        self.figures().budget.store(bytes.unwrap_or(NO_BUDGET), Relaxed);
+        self.figures().check_budget();
     }
 
     /// Charges this thread's allocations to the scope until the guard is dropped. In `async` code
@@ -190,6 +187,7 @@ impl Scope {
 
     /// The highest that [`live_bytes`](Self::live_bytes) has been.
     pub fn peak_bytes(&self) -> usize {
+        self.figures().note_peak();
         self.figures().peak.load(Relaxed)
     }
 

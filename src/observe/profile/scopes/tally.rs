@@ -59,7 +59,7 @@ impl Tally {
     }
 
     /// Only one thread calls this.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&self, counters: &Arc<UsageCounters>, change: Change) {
         let line = self.lines.iter().find(|line| line.id.load(Relaxed) == counters.id());
         let line = line.unwrap_or_else(|| self.take_line(counters));
