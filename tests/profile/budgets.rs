@@ -124,7 +124,7 @@ fn small_blocks_stop_near_the_budget_however_often_they_are_retried() {
 
             let mut more = Vec::with_capacity(10_000);
             query.enforce(|| more.extend((0..10_000).filter_map(|_| try_block(128))));
-            assert_eq!(more.len(), 16 * KIB / 128, "only the room for an error");
+            assert_eq!(more.len(), 32 * KIB / 128, "only the room for an error");
         }
     });
 }

@@ -171,3 +171,34 @@ fn steps_and_operations_count_for_their_scope_and_its_budget() {
         assert_eq!((sort.path(), query.live_bytes()), ("query", 5 * MIB));
     });
 }
+
+#[test]
+fn reports_are_exact_while_other_threads_live_and_after_they_have_gone() {
+    isolated(&[], || {
+        let line = || {
+            let mut scopes = nodalloc::report::Snapshot::take().scopes.into_iter();
+            let usage = scopes.find(|it| it.path == "request").unwrap().usage;
+            (usage.live / (64 << 10), usage.live_blocks, usage.allocations)
+        };
+        // Under an earlier peak, threads keep their counts to themselves.
+        drop(scope("peak").run(|| block(100 * MIB)));
+        let (kept, turn) =
+            (std::sync::Mutex::new(Vec::with_capacity(9)), std::sync::Barrier::new(4));
+        let serve = || {
+            let blocks = [(); 3].map(|()| scope("request").run(|| block(64 << 10)));
+            kept.lock().unwrap().extend(blocks);
+            [(); 2].map(|()| turn.wait())
+        };
+        thread::scope(|threads| {
+            let servers = [(); 3].map(|()| threads.spawn(serve));
+            turn.wait();
+            kept.lock().unwrap().truncate(5);
+            let while_they_live = line();
+            turn.wait();
+            assert_eq!(while_they_live, (5, 5, 9));
+            servers.into_iter().for_each(|it| _ = it.join().unwrap());
+        });
+        drop(kept);
+        assert_eq!(line(), (0, 0, 9));
+    });
+}

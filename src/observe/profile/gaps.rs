@@ -15,12 +15,15 @@ pub(super) fn weigh(
     mut random: impl FnMut() -> f64,
 ) -> usize {
     let longest = interval + interval / 2;
+    // A countdown above the longest gap is left from a longer interval.
+    if *countdown > longest {
+        *countdown = 0;
+    }
     if amount >= longest {
         return amount;
     }
     let gap = |share: f64| ((interval as f64 * share) as usize + 1).min(longest);
-    // A countdown above the longest gap is left from a longer interval.
-    if *countdown == 0 || *countdown > longest {
+    if *countdown == 0 {
         // A stream starts at a random place, and so more often inside a long gap. Without this,
         // short-lived threads would be counted too low.
         *countdown = gap((0.25 + 2.0 * random()).sqrt() * random());

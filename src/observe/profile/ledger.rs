@@ -228,7 +228,9 @@ impl<K: Hash + Eq + Clone> UsageTable<K> {
             };
             (Arc::strong_count(counters) == 1).then_some(interest)
         };
-        let mut idle: Vec<_> = entries.by_key.values().filter_map(interest).collect();
+        // Growing by steps would take a slab of each size on the way.
+        let mut idle = Vec::with_capacity(entries.by_key.len());
+        idle.extend(entries.by_key.values().filter_map(interest));
         idle.sort_unstable();
         let median = idle.get(idle.len() / 2).copied();
         let mut closed = self.closed(entries);

@@ -95,7 +95,6 @@ pub(super) fn ask_for_room(record: &Record, bytes: usize) {
 }
 
 /// Asks the scopes' hooks to free about `goal` bytes, and returns at once. It takes no lock.
-#[allow(dead_code, reason = "for the soft limit")]
 pub(crate) fn note_pressure(goal: usize) {
     if goal > 0 && HAS_THREAD.load(Relaxed) {
         PRESSURE_GOAL.store(goal, SeqCst);

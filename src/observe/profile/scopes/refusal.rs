@@ -11,8 +11,8 @@ use crate::thread_cache::with_reentry_guard;
 
 const NAMED_CHILDREN: usize = 3;
 /// After a refusal a thread may hold this much past the budget, in blocks of up to [`GRACE_BLOCK`].
-const GRACE: usize = 16 << 10;
-const GRACE_BLOCK: usize = 4 << 10;
+const GRACE: usize = 32 << 10;
+const GRACE_BLOCK: usize = 16 << 10;
 
 sys::thread_slot!(
     /// 0 until a refusal in this call of `enforce`, and then one more than the grace that is left.
