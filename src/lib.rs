@@ -45,7 +45,7 @@ pub use reclaim::pressure;
 pub use runtime::model;
 pub use sys::ForkPhase;
 #[cfg(feature = "count-locks")]
-pub use sys::lock_acquisitions;
+pub use sys::{lock_acquisitions, shared_accesses};
 pub use toolkit::api::*;
 #[cfg(feature = "hwloc")]
 pub use topology::hwloc;

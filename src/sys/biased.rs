@@ -18,7 +18,8 @@ use core::time::Duration;
 
 use lock_api::RawMutex;
 
-use super::lock::{ForkPhase, RawLock, count_acquisition};
+use super::counting::count_acquisition;
+use super::lock::{ForkPhase, RawLock};
 use super::{sync, thread_token};
 
 const FIRST_RUN: u32 = 1 << 10;

@@ -3,6 +3,7 @@
 //! One word says whether the lock is held and whether a thread may be asleep on it. A waiter marks
 //! the word before it sleeps, and unlocking swaps the word, so the holder cannot miss the mark.
 
+use super::counting::LastUser;
 use super::sync::{self, AtomicU32, Ordering::*};
 
 const OPEN: u32 = 0;
@@ -12,11 +13,11 @@ const CONTENDED: u32 = 2;
 
 pub(crate) type Lock<T> = lock_api::Mutex<RawLock, T>;
 
-pub(crate) struct RawLock(AtomicU32);
+pub(crate) struct RawLock(AtomicU32, LastUser);
 
 // SAFETY: only the thread that changes the word from `OPEN` enters, with acquire and release order.
 unsafe impl lock_api::RawMutex for RawLock {
-    const INIT: Self = Self(AtomicU32::new(OPEN));
+    const INIT: Self = Self(AtomicU32::new(OPEN), LastUser::new());
     type GuardMarker = lock_api::GuardNoSend;
 
     #[inline]
@@ -30,7 +31,7 @@ unsafe impl lock_api::RawMutex for RawLock {
     fn try_lock(&self) -> bool {
         let taken = self.0.compare_exchange(OPEN, HELD, Acquire, Relaxed).is_ok();
         if taken {
-            count_acquisition();
+            self.1.note_acquisition();
         }
         taken
     }
@@ -57,28 +58,13 @@ impl RawLock {
         while self.0.swap(CONTENDED, Acquire) != OPEN {
             sync::futex_wait(&self.0, CONTENDED, None);
         }
-        count_acquisition();
+        self.1.note_acquisition();
     }
 
     #[cold]
     fn wake(&self) {
         sync::futex_wake(&self.0, 1);
     }
-}
-
-#[cfg(feature = "count-locks")]
-static ACQUISITIONS: core::sync::atomic::AtomicU64 = core::sync::atomic::AtomicU64::new(0);
-
-#[inline(always)]
-pub(super) fn count_acquisition() {
-    #[cfg(feature = "count-locks")]
-    ACQUISITIONS.fetch_add(1, Relaxed);
-}
-
-/// How often any of this crate's locks has been taken.
-#[cfg(feature = "count-locks")]
-pub fn lock_acquisitions() -> u64 {
-    ACQUISITIONS.load(Relaxed)
 }
 
 /// A moment around `fork`. The child inherits every lock in the state it had, so the forking

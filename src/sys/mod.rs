@@ -1,6 +1,7 @@
 //! Everything that depends on the operating system. Nothing here allocates or unwinds.
 
 pub(crate) mod biased;
+mod counting;
 mod hot_slot;
 #[cfg(all(target_os = "linux", target_pointer_width = "64", not(any(nodalloc_portable, miri))))]
 mod linux;
@@ -34,6 +35,9 @@ pub(crate) mod sync;
 use core::fmt;
 use std::path::PathBuf;
 
+pub(crate) use counting::count_shared_write;
+#[cfg(feature = "count-locks")]
+pub use counting::{lock_acquisitions, shared_accesses};
 pub(crate) use hot_slot::hot_slot;
 #[cfg(all(
     target_os = "linux",
@@ -42,8 +46,6 @@ pub(crate) use hot_slot::hot_slot;
 ))]
 pub(crate) use linux::*;
 pub use lock::ForkPhase;
-#[cfg(feature = "count-locks")]
-pub use lock::lock_acquisitions;
 pub(crate) use lock::{Lock, RawLock};
 #[cfg(nodalloc_loom)]
 pub(crate) use model::{

@@ -113,6 +113,7 @@ impl Share {
             .fetch_update(Relaxed, Relaxed, |all| Some(all + more).filter(|&all| fits(all)))
             .is_ok();
         if is_drawn {
+            crate::sys::count_shared_write();
             self.drawn += more;
         } else if is_busy && !IS_SHORT.load(Relaxed) {
             IS_SHORT.store(true, Relaxed);

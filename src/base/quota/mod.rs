@@ -119,6 +119,7 @@ impl Quota {
 
     #[inline]
     fn charge(&self, bytes: usize, overdraft: Overdraft) -> bool {
+        crate::sys::count_shared_write();
         let limit = self.ceiling(overdraft);
         let add = |used: usize| used.checked_add(bytes).filter(|&used| used <= limit);
         self.used.fetch_update(Relaxed, Relaxed, add).is_ok()
@@ -143,6 +144,7 @@ impl Quota {
 
     #[inline]
     fn refund(&self, bytes: usize) {
+        crate::sys::count_shared_write();
         let used = self.used.fetch_sub(bytes, Relaxed) - bytes;
         if self.grace.load(Relaxed) != 0 && used <= self.limit.bytes() {
             self.grace.store(0, Relaxed);
