@@ -29,6 +29,7 @@ pub use base::settings::{HugePages, Limit, NumaMode, ParseError, ProfileMode};
 pub use base::stats::api::*;
 pub use base::units::{Bytes, NodeId, NodeSet, Nodes};
 pub use frontend::control::{set_limit, set_soft_limit, trim};
+pub use frontend::moving::{Moved, Obstacle, move_to};
 pub use frontend::numa_alloc::NumaAlloc;
 pub use frontend::per_node::PerNode;
 pub use frontend::placed::Placed;

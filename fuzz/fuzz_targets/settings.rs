@@ -3,7 +3,7 @@
 
 // Some of the parsers are private, so their source is compiled here.
 #[allow(dead_code, unused_imports)]
-#[path = "../../src/config/mod.rs"]
+#[path = "../../src/base/settings/mod.rs"]
 mod config;
 
 use config::{BackendChoice, HugePages, Limit, NumaMode, ProfileMode};

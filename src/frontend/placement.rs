@@ -58,7 +58,7 @@ pub enum PlacementError {
     Node(NodeError),
     /// The set to interleave over is empty.
     NoNodes,
-    /// The kernel refuses `mbind`, as it does under a container's default seccomp profile.
+    /// The kernel refuses `mbind` or `move_pages`, as it does under a container's default seccomp profile.
     Refused(io::Error),
     /// The node's back end is `base`, and the system allocator cannot place memory.
     BaseBackend(NodeId),

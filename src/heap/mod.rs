@@ -2,6 +2,8 @@
 //! borrows segments from its node's back end.
 
 mod central;
+mod lookup;
+pub(crate) mod moved;
 mod node_heap;
 pub(crate) mod origin;
 mod page_heap;

@@ -174,6 +174,6 @@ impl Entry {
     pub(crate) fn starts_at(self, address: usize) -> bool {
         let small = self.class.filter(|class| class.is_small());
         // SAFETY: the entry says that the slab is on the map.
-        small.is_none_or(|class| unsafe { central::has_block_at(class, address) })
+        small.is_none_or(|class| unsafe { central::start_of_block(class, address) } == address)
     }
 }

@@ -48,6 +48,7 @@ impl<T, const N: usize> PerGroup<T, N> {
     /// # Safety
     /// That memory holds a valid `T` once `init` has succeeded.
     #[cold]
+    #[inline(never)]
     pub(super) unsafe fn add(
         &self,
         index: usize,

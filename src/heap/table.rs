@@ -14,7 +14,7 @@ use crate::base::settings::{HugePages, ProfileMode};
 use crate::base::units::NodeId;
 use crate::process::{self, ProcessState};
 use crate::sys::sync::{AtomicPtr, AtomicUsize};
-use crate::sys::{ForkPhase, Lock, MemoryPolicy, Pages};
+use crate::sys::{self, ForkPhase, Lock, MemoryPolicy, Pages};
 use crate::thread_cache::HeapId;
 use crate::toolkit::backend::Backend;
 use crate::toolkit::bfc::Bfc;
@@ -55,7 +55,13 @@ pub(crate) fn origin_for(state: &'static ProcessState, key: &Key) -> Option<Orig
         system::serve(key.node);
         return Some(Origin::System);
     }
-    find(key).or_else(|| build(state, key)).map(Origin::Heap)
+    find(key).or_else(|| with_stack(|| build(state, key))).map(Origin::Heap)
+}
+
+/// Building a heap takes several KiB of stack. The first is built at load, where there is plenty.
+#[cold]
+fn with_stack(build: impl FnOnce() -> Option<&'static Heap>) -> Option<&'static Heap> {
+    if all().next().is_none() { build() } else { sys::on_large_stack(build)? }
 }
 
 #[cold]
@@ -88,7 +94,7 @@ fn build(state: &'static ProcessState, key: &Key) -> Option<&'static Heap> {
 pub(crate) fn internal() -> Option<&'static Heap> {
     const KEY: Key =
         Key { node: NodeId::new(0), role: Role::INTERNAL, policy: MemoryPolicy::Inherit };
-    find(&KEY).or_else(|| add_plain(&KEY))
+    find(&KEY).or_else(|| with_stack(|| add_plain(&KEY)))
 }
 
 #[cold]
@@ -115,19 +121,18 @@ fn add_plain(key: &Key) -> Option<&'static Heap> {
 /// Adds a heap, unless another thread just has. The loser's back end stays, empty.
 #[inline(never)]
 fn add(key: &Key, factory: Name, setup: Setup) -> Option<&'static Heap> {
-    let mut place = Box::<Heap, _>::try_new_uninit_in(Pages).ok()?;
-    let heap = place.as_mut_ptr();
-    // SAFETY: every field is written once. They are large, and the thread's stack may be small.
-    let mut heap = unsafe {
-        (&raw mut (*heap).key).write(*key);
-        (&raw mut (*heap).node).write(key.counted_node());
-        (&raw mut (*heap).factory).write(factory);
-        (&raw mut (*heap).is_placeable).write(false.into());
-        (&raw mut (*heap).remote_frees).write(0.into());
-        (&raw mut (*heap).pages).write(PageHeap::new(setup, &key.policy));
-        (&raw mut (*heap).central).write(const { CentralCache::new() });
-        place.assume_init()
+    let (is_placeable, remote_frees) = Default::default();
+    let (pages, central) = (PageHeap::new(setup, &key.policy), CentralCache::new());
+    let heap = Heap {
+        key: *key,
+        node: key.counted_node(),
+        factory,
+        is_placeable,
+        pages,
+        central,
+        remote_frees,
     };
+    let mut heap = Box::try_new_in(heap, Pages).ok()?;
     let _adding = ADDING.lock();
     find(key).or_else(|| {
         let id = COUNT.load(Relaxed) + 1;
@@ -164,6 +169,7 @@ pub(crate) unsafe fn on_fork(phase: ForkPhase) {
                 heap.pages.on_fork(phase);
             }
             windows::on_fork(phase);
+            super::moved::on_fork(phase);
         });
     }
 }

@@ -5,6 +5,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::base::quota::PROCESS;
 use crate::heap::{Footprint, Growth, Shard, conditions, table};
+use crate::sys;
 use crate::thread_cache::OwnedCache;
 
 /// Idle memory may take the process this far past its peak, and an eighth of that peak.
@@ -12,20 +13,24 @@ const ALLOWANCE: usize = 8 << 20;
 /// Less is not worth a system call.
 const LEAST_RELEASE: usize = 2 << 20;
 
-/// The most that has been live when the process grew.
+/// The most that has been live and written when the process grew.
 static PEAK: AtomicUsize = AtomicUsize::new(0);
 /// The slack that the last sweep could not release.
 static STUCK_SLACK: AtomicUsize = AtomicUsize::new(0);
 
-/// Follows `growth`, before its owner has touched the new pages.
+/// Follows `growth` for a block of `size`, before its owner has touched the new pages.
 #[cold]
-pub(super) fn review(growth: Growth, own: OwnedCache) {
+pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
     let footprint = Footprint::now();
-    let peak = PEAK.fetch_max(footprint.live, Relaxed).max(footprint.live);
     let idle = footprint.idle().saturating_sub(conditions::kept());
-    if idle < LEAST_RELEASE {
+    if idle < LEAST_RELEASE && footprint.live < PEAK.load(Relaxed) + ALLOWANCE {
         return;
     }
+    // Blocks that nobody has written would make the peak seem higher than it has been.
+    let resident = sys::resident_size().unwrap_or(usize::MAX);
+    let written = footprint.live.min(resident.saturating_sub(idle));
+    let live = footprint.live.min(written + size);
+    let peak = PEAK.fetch_max(written, Relaxed).max(live);
     // So much was idle and yet did not serve: cached blocks keep slabs that cut it into pieces.
     if let Some(heap) =
         table::get(own.heap).filter(|_| growth == Growth::Addresses && idle > ALLOWANCE)
@@ -34,7 +39,7 @@ pub(super) fn review(growth: Growth, own: OwnedCache) {
         unsafe { own.empty(heap) };
         heap.central.drain_transfer_caches(&heap.pages, true);
     }
-    let held = footprint.live + idle;
+    let held = (live + idle).min(resident.saturating_add(size));
     // The rest of the cgroup's limit is for stacks, code, page tables and the page cache.
     let cgroup = if held > ALLOWANCE { conditions::memory() / 4 * 3 } else { usize::MAX };
     let past_limit = held.saturating_sub(cgroup.min(PROCESS.limit().unwrap_or(usize::MAX)));

@@ -65,7 +65,7 @@ pub fn register(name: &str, phase: Phase, priority: i32, pass: impl Pass) -> Reg
 pub(crate) fn after_allocation(own: OwnedCache, size: usize, growth: Option<Growth>) {
     if let Some(growth @ (Growth::Pages | Growth::Addresses)) = growth {
         limits::follow_cgroup_if_due();
-        growth::review(growth, own);
+        growth::review(growth, size, own);
     }
     if !conditions::has_scavenger() {
         release_tick::note_allocation(size);

@@ -213,6 +213,8 @@ unsafe fn give_back(
     block: usize,
     class: Option<SizeClass>,
 ) {
+    // SAFETY: the caller gives up the block.
+    unsafe { heap::moved::note_free(heap, block) };
     let cache = thread.filter(|_| class.is_some_and(|class| heap.caches(class.size()))).and_then(
         |thread| {
             if thread.cache().is_none() {

@@ -5,6 +5,22 @@ mod counting;
 mod hot_slot;
 #[cfg(all(target_os = "linux", target_pointer_width = "64", not(any(nodalloc_portable, miri))))]
 mod linux;
+core::cfg_select! {
+    all(
+        target_os = "linux",
+        target_pointer_width = "64",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        not(any(nodalloc_portable, nodalloc_loom, miri))
+    ) => {
+        mod large_stack;
+        pub(crate) use large_stack::on_large_stack;
+    }
+    _ => {
+        pub(crate) fn on_large_stack<R>(work: impl FnOnce() -> R) -> Option<R> {
+            Some(work())
+        }
+    }
+}
 mod lock;
 #[cfg(nodalloc_loom)]
 pub(crate) mod model;
@@ -110,6 +126,7 @@ pub(crate) fn prefetch_for_write(address: usize) {
 }
 
 /// Writes one line to stderr in one call, so that threads' lines do not mix. Long lines are cut.
+#[inline(never)]
 pub(crate) fn print_line(text: fmt::Arguments<'_>) {
     struct Line([u8; 1024], usize);
     impl fmt::Write for Line {

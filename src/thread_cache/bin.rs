@@ -13,6 +13,7 @@
 use core::num::NonZeroUsize;
 use core::ptr::NonNull;
 
+use super::class::SizeClass;
 use super::slots::Slots;
 use super::watch;
 use crate::sys::sync::{self, AtomicUsize, Ordering::*};
@@ -50,14 +51,30 @@ pub(crate) struct Stack {
     pub(super) capacity: u16,
     /// How many blocks at the bottom a thief has taken.
     stolen: u16,
+    class: SizeClass,
     closed: Option<Epoch>,
     /// Whether frees pass the bin by, because the heap has said that demand is ending.
     pub(super) is_draining: bool,
 }
 
 impl Stack {
-    pub(super) const EMPTY: Self =
-        Self { slots: Slots::EMPTY, capacity: 0, stolen: 0, closed: None, is_draining: false };
+    /// An empty one for each class.
+    pub(super) const fn for_each_class() -> [Self; SizeClass::COUNT] {
+        const EMPTY: Stack = Stack {
+            slots: Slots::EMPTY,
+            capacity: 0,
+            stolen: 0,
+            closed: None,
+            is_draining: false,
+            class: SizeClass::from_index(0).unwrap(),
+        };
+        let (mut stacks, mut at) = ([EMPTY; _], 0);
+        while let Some(class) = SizeClass::from_index(at) {
+            stacks[at].class = class;
+            at += 1;
+        }
+        stacks
+    }
 
     /// When the bin was closed, if the owner has left it alone since.
     pub(super) fn closed(&self) -> Option<Epoch> {
@@ -145,16 +162,16 @@ impl Bin {
             self.ceiling.store(ceiling, Relaxed);
             // Either a new watcher's `divert` comes after these stores, or we see the watcher.
             sync::fence(SeqCst);
-            self.divert(watch::Watchers::now());
+            self.divert(stack.class, watch::Watchers::now());
         }
     }
 
     /// Sends the calls that `watchers` want to see to the slow path. Any thread may, at any time.
-    pub(super) fn divert(&self, watchers: watch::Watchers) {
+    pub(super) fn divert(&self, class: SizeClass, watchers: watch::Watchers) {
         if watchers.any() {
             self.gate.store(SHUT, Relaxed);
         }
-        if watchers.has(watch::Watcher::EveryCall) {
+        if watchers.has(watch::Watcher::EveryCall) || watch::frees_are_watched(class) {
             self.ceiling.store(0, Relaxed);
         }
     }

@@ -11,8 +11,8 @@ use super::metadata::MetadataArena;
 use super::sizing::{self, Share};
 use crate::sys::{self, Lock, WINDOW_SHIFT, sync};
 
-/// Where caches and their arrays are.
-pub(super) static METADATA: MetadataArena = MetadataArena::new();
+pub(super) static RECORDS: MetadataArena = MetadataArena::new();
+pub(super) static ARRAYS: MetadataArena = MetadataArena::new();
 
 /// A heap's number. Real heaps count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +108,7 @@ impl ThreadCache {
             position: AtomicUsize::new(0),
             is_lost: AtomicBool::new(false),
             stacks: Lock::new(Stacks {
-                of: [Stack::EMPTY; SizeClass::COUNT],
+                of: Stack::for_each_class(),
                 share: Share::EMPTY,
                 refusals: 0,
             }),
@@ -117,7 +117,7 @@ impl ThreadCache {
 
     /// The size of all caches' records and arrays.
     pub(crate) fn metadata() -> usize {
-        METADATA.size()
+        RECORDS.size() + ARRAYS.size()
     }
 
     /// Whether `block` is certainly of this cache's heap.
@@ -196,6 +196,15 @@ impl OwnedCache {
         unsafe { self.bins[class.index()].push(block) }
     }
 
+    /// Whether `block` lies in the bin of `class`.
+    #[cfg(any(feature = "preload", feature = "override-malloc"))]
+    pub(crate) fn holds(self, class: SizeClass, block: usize) -> bool {
+        let (bin, stack) = (&self.bins[class.index()], &mut self.stacks.lock().of[class.index()]);
+        let len = bin.settle(stack);
+        bin.open(stack, len);
+        stack.slots.as_mut_slice()[..len].contains(&block)
+    }
+
     /// Follows a failed pop: reopens the bin, fetches a batch if it is empty, and takes a block.
     ///
     /// # Safety
@@ -267,7 +276,10 @@ impl OwnedCache {
     /// `heap` is this cache's heap.
     unsafe fn grow(self, stacks: &mut Stacks, class: SizeClass, len: usize, heap: &impl Upstream) {
         let stack = &mut stacks.of[class.index()];
-        let capacity = sizing::grown(class, stack.capacity as usize);
+        let mut capacity = sizing::grown(class, stack.capacity as usize);
+        if capacity > stack.slots.len() && !sizing::may_have_array(capacity, ARRAYS.size()) {
+            capacity = stack.slots.len().max(stack.capacity as usize);
+        }
         let extra = sizing::cost(class, capacity - stack.capacity as usize);
         stack.is_draining = false;
         if !stacks.share.claim(extra) {
@@ -276,7 +288,7 @@ impl OwnedCache {
                 // SAFETY: `heap` is this cache's.
                 unsafe { self.rebalance(stacks, class, heap) };
             }
-        } else if stack.slots.fit(capacity, len, &METADATA) {
+        } else if stack.slots.fit(capacity, len, &ARRAYS) {
             stack.capacity = capacity as u16;
         } else {
             stacks.share.give_up(extra);
@@ -300,7 +312,7 @@ impl OwnedCache {
         // SAFETY: `heap` is this cache's, and the bin is settled.
         let len = unsafe { keep_newest(stacks, class, (len, capacity.into()), heap) };
         let stack = &mut stacks.of[class.index()];
-        stack.slots.fit(capacity as usize, len, &METADATA);
+        stack.slots.fit(capacity as usize, len, &ARRAYS);
         bin.open(stack, len);
     }
 }

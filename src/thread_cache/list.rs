@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::*;
 use allocator_api2::vec::Vec;
 use arrayvec::ArrayVec;
 
-use super::cache::{HeapId, METADATA, Stacks, ThreadCache};
+use super::cache::{ARRAYS, HeapId, RECORDS, Stacks, ThreadCache};
 use super::class::SizeClass;
 use super::watch::{Watcher, Watchers};
 use crate::sys::sync::{self, AtomicPtr, fence};
@@ -80,8 +80,7 @@ pub(super) fn adopt(
         None => {
             let room = if list.all.len() < list.all.capacity() { 0 } else { 512 };
             list.all.try_reserve(room).ok()?;
-            let record =
-                METADATA.allocate(size_of::<ThreadCache>())?.cast::<ThreadCache>().as_ptr();
+            let record = RECORDS.allocate(size_of::<ThreadCache>())?.cast::<ThreadCache>().as_ptr();
             // SAFETY: the record fits a cache and is ours; nobody writes the template.
             let cache = unsafe {
                 // Copied in place, because the thread's stack may be small.
@@ -129,13 +128,13 @@ impl Retired {
             if len > 0 {
                 receive(class, &stack.slots.as_mut_slice()[..len]);
             }
-            stack.slots.clear(&METADATA);
+            stack.slots.clear(&ARRAYS);
             stacks.shrink(class, 0);
         }
         stacks.share.return_unused();
         drop(stacks);
         // SAFETY: `adopt` took the record like this, and by rule 2 nobody else can reach it.
-        unsafe { METADATA.deallocate(self.0.cast(), size_of::<ThreadCache>()) };
+        unsafe { RECORDS.deallocate(self.0.cast(), size_of::<ThreadCache>()) };
     }
 }
 
@@ -146,10 +145,20 @@ pub(crate) fn watch(watcher: Watcher, on: bool) {
     fence(SeqCst);
     let watchers = Watchers::now();
     for_each(|cache| {
-        cache.bins.iter().filter(|_| has_begun).for_each(|bin| bin.divert(watchers));
+        for (class, bin) in SizeClass::all().zip(&cache.bins).filter(|_| has_begun) {
+            bin.divert(class, watchers);
+        }
         // An owner that is in the middle of a pop can keep the rest of its countdown.
         cache.countdown.expire();
     });
+}
+
+/// Starts or stops sending the frees of one class to the slow path.
+pub(crate) fn watch_frees(class: SizeClass, on: bool) {
+    if super::watch::set_frees_watched(class, on) && on {
+        fence(SeqCst);
+        for_each(|cache| cache.bins[class.index()].divert(class, Watchers::now()));
+    }
 }
 
 /// # Safety

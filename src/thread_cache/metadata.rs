@@ -44,12 +44,15 @@ impl Chunk {
 }
 
 /// All zeroes is an empty arena.
-pub(crate) struct MetadataArena(Lock<Chunks>);
+pub(crate) struct MetadataArena {
+    chunks: Lock<Chunks>,
+    /// Written under the lock.
+    live_bytes: AtomicUsize,
+}
 
 struct Chunks {
     /// For each size, the first chunk that has room.
     with_room: [*mut Chunk; SIZES],
-    live_bytes: usize,
 }
 
 // SAFETY: the chunks are reached only through the arena's lock.
@@ -96,18 +99,21 @@ impl Chunks {
 
 impl MetadataArena {
     pub(crate) const fn new() -> Self {
-        Self(Lock::new(Chunks { with_room: [ptr::null_mut(); SIZES], live_bytes: 0 }))
+        Self {
+            chunks: Lock::new(Chunks { with_room: [ptr::null_mut(); SIZES] }),
+            live_bytes: AtomicUsize::new(0),
+        }
     }
 
     /// A record of 1 to [`LARGEST_RECORD`] bytes. Its contents are initialised but arbitrary.
     pub(crate) fn allocate(&self, size: usize) -> Option<NonNull<u8>> {
         let (list, size) = list_for(size);
-        let mut chunks = self.0.lock();
+        let mut chunks = self.chunks.lock();
         if chunks.with_room.get(list)?.is_null() {
             chunks.with_room[list] = new_chunk()?;
         }
         let first = chunks.with_room[list];
-        chunks.live_bytes += size;
+        self.live_bytes.store(self.size() + size, Relaxed);
         // SAFETY: the chunk is on the list, so it is live and has room; we hold the lock. A free
         // record holds the next one's address.
         unsafe {
@@ -132,8 +138,8 @@ impl MetadataArena {
     pub(crate) unsafe fn deallocate(&self, record: NonNull<u8>, size: usize) {
         let (list, size) = list_for(size);
         let its = (record.addr().get() / CHUNK * CHUNK) as *mut Chunk;
-        let mut chunks = self.0.lock();
-        chunks.live_bytes -= size;
+        let mut chunks = self.chunks.lock();
+        self.live_bytes.store(self.size() - size, Relaxed);
         // SAFETY: a chunk lives while it has a live record, and we hold its arena's lock. The
         // record is ours again, and at least a line long.
         let is_spare = unsafe {
@@ -161,14 +167,14 @@ impl MetadataArena {
 
     /// The size of the live records.
     pub(crate) fn size(&self) -> usize {
-        self.0.lock().live_bytes
+        self.live_bytes.load(Relaxed)
     }
 
     /// # Safety
     /// As [`ForkPhase::apply`].
     pub(crate) unsafe fn on_fork(&self, phase: ForkPhase) {
         // SAFETY: the caller pairs the phases.
-        unsafe { phase.apply(&self.0) }
+        unsafe { phase.apply(&self.chunks) }
     }
 
     /// # Safety
@@ -177,9 +183,10 @@ impl MetadataArena {
     pub(super) unsafe fn reset(&self) {
         // SAFETY: nothing else uses these now, and zeroes are an empty arena.
         unsafe {
-            self.0.data_ptr().write_bytes(0, 1);
+            self.chunks.data_ptr().write_bytes(0, 1);
             UNUSED.data_ptr().write(Vec::new_in(Pages));
         }
+        self.live_bytes.store(0, Relaxed);
         MAPPED_CHUNKS.store(0, Relaxed);
     }
 }
@@ -219,7 +226,7 @@ mod tests {
         assert_eq!(arena.size(), 0);
         // SAFETY: the first chunk of a list is live.
         let is_alone =
-            |size| unsafe { (*arena.0.lock().with_room[list_for(size).0]).next.is_null() };
+            |size| unsafe { (*arena.chunks.lock().with_room[list_for(size).0]).next.is_null() };
         assert!(sizes.into_iter().all(is_alone));
     }
 }

@@ -18,7 +18,7 @@ pub(crate) use cache::{Demand, HeapId, OwnedCache, ThreadCache, Upstream};
 pub(crate) use class::{EXTENT_ALIGN, EXTENT_UNIT, MEDIUM_MAX, SMALL_MAX, SizeClass};
 pub(crate) use countdown::Subscriber;
 pub(crate) use current::{ReentryGuard, current, with_reentry_guard};
-pub(crate) use list::{Retired, for_each, watch};
+pub(crate) use list::{Retired, for_each, watch, watch_frees};
 pub(crate) use metadata::MetadataArena;
 pub(crate) use sizing::{capacity, full_bin, take_shortage};
 pub(crate) use slots::Slots;
@@ -35,7 +35,8 @@ pub(crate) unsafe fn on_fork(phase: ForkPhase) {
     unsafe {
         steal::on_fork(phase);
         list::on_fork(phase);
-        cache::METADATA.on_fork(phase);
+        cache::RECORDS.on_fork(phase);
+        cache::ARRAYS.on_fork(phase);
         metadata::on_fork(phase);
     }
 }
@@ -49,7 +50,8 @@ pub(crate) unsafe fn reset() {
     // SAFETY: nothing else uses these now.
     unsafe {
         list::reset();
-        cache::METADATA.reset();
+        cache::RECORDS.reset();
+        cache::ARRAYS.reset();
         sizing::reset();
     }
 }

@@ -16,6 +16,9 @@ const MEDIUM_BIN_BYTES: usize = 1 << 20;
 const MOST_PER_THREAD: usize = 12 << 20;
 const FOR_ANY_THREAD: usize = 4 << 20;
 const FOR_BUSY_THREADS_PER_CPU: usize = 8 << 20;
+const ARRAY_FOR_ANY_BIN: usize = 64;
+const ARRAYS: usize = 8 << 20;
+const ARRAYS_PER_CPU: usize = 128 << 10;
 const EARNED_PER_MISS: usize = 2 << 10;
 /// A thread draws on the budget in these steps, so that it rarely writes the shared counter.
 const STEP: usize = 8 << 10;
@@ -35,17 +38,26 @@ pub(crate) fn take_shortage(is_due: impl FnOnce() -> bool) -> bool {
     IS_SHORT.load(Relaxed) && is_due() && IS_SHORT.swap(false, Relaxed)
 }
 
-fn whole_budget() -> usize {
-    static BYTES: AtomicUsize = AtomicUsize::new(0);
-    if BYTES.load(Relaxed) == 0 {
+fn cpu_count() -> usize {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    if COUNT.load(Relaxed) == 0 {
         let machine = Topology::current();
-        let cpus: usize = machine.nodes().iter().map(|node| machine.cpu_count(node)).sum();
-        BYTES.store(
-            FOR_ANY_THREAD.saturating_add(cpus.max(1).saturating_mul(FOR_BUSY_THREADS_PER_CPU)),
+        COUNT.store(
+            machine.nodes().iter().map(|it| machine.cpu_count(it)).sum::<usize>().max(1),
             Relaxed,
         );
     }
-    BYTES.load(Relaxed)
+    COUNT.load(Relaxed)
+}
+
+/// Whether a bin may have an array of `slots`, when all arrays take `arrays` bytes.
+/// Only its owner can give an array back, so idle threads' arrays must not use up the room for blocks.
+pub(super) fn may_have_array(slots: usize, arrays: usize) -> bool {
+    slots <= ARRAY_FOR_ANY_BIN || arrays < ARRAYS + cpu_count() * ARRAYS_PER_CPU
+}
+
+fn whole_budget() -> usize {
+    FOR_ANY_THREAD.saturating_add(cpu_count().saturating_mul(FOR_BUSY_THREADS_PER_CPU))
 }
 
 /// The fewest blocks that fill whole cache lines. Threads that take multiples of it share none.

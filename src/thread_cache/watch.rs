@@ -1,6 +1,8 @@
 //! Who wants to see single calls. Watching shuts the bins' gates, so the fast paths never ask.
 
-use core::sync::atomic::{AtomicU8, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+
+use super::class::SizeClass;
 
 static WATCHERS: AtomicU8 = AtomicU8::new(0);
 
@@ -42,4 +44,17 @@ impl Watchers {
     pub(crate) fn has(self, watcher: Watcher) -> bool {
         self.0 & watcher as u8 != 0
     }
+}
+
+/// For each class, whether its frees are watched.
+static FREES: [AtomicBool; SizeClass::COUNT] = [const { AtomicBool::new(false) }; _];
+
+#[inline]
+pub(super) fn frees_are_watched(class: SizeClass) -> bool {
+    FREES[class.index()].load(Ordering::Relaxed)
+}
+
+/// Returns whether that changed anything.
+pub(super) fn set_frees_watched(class: SizeClass, on: bool) -> bool {
+    FREES[class.index()].swap(on, Ordering::SeqCst) != on
 }

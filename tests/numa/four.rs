@@ -13,6 +13,10 @@ fn through(placement: Placement) -> Spread {
 }
 
 guest_tests! {
+    fn pages_move() {
+        alone(&[], &[], || crate::moving::assert_blocks_move_alone_and_are_not_reused(3, 1));
+    }
+
     fn the_table_holds_between_far_nodes() {
         eprint!("{}", alone(&[], &[], || table::assert_local("nodes 1 and 2", &SIZES[1..], [1, 2])));
     }

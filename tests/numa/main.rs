@@ -3,6 +3,7 @@
 
 mod four;
 mod guest;
+mod moving;
 mod odd;
 #[path = "../environment/seccomp.rs"]
 mod seccomp;

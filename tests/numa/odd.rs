@@ -5,6 +5,10 @@ use nodalloc::{Placement, Topology};
 use crate::guest::*;
 
 guest_tests! {
+    fn pages_move() {
+        alone(&[], &[], || crate::moving::assert_blocks_move_alone_and_are_not_reused(0, 3));
+    }
+
     fn a_cpu_without_memory_gets_the_nearest_and_says_so_once() {
         alone(&[], &[], || {
             for _ in 0..2 {

@@ -36,6 +36,10 @@ fn assert_halves_lie_with_their_writers() {
 }
 
 guest_tests! {
+    fn pages_move() {
+        alone(&[], &[], || crate::moving::assert_blocks_move_alone_and_are_not_reused(0, 1));
+    }
+
     fn every_cell_of_the_table_is_local() {
         let huge = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap();
         assert!(huge.contains("[always]"), "{huge}");

@@ -45,13 +45,17 @@ pub(crate) struct CentralCache {
     offers: [AtomicU64; SizeClass::SMALL_COUNT],
 }
 
-/// Whether a block starts at `address`, which lies in a slab of `class`.
+/// The start of the block that holds `address`, in a slab of `class`. Past the slab's last block it
+/// is that of the last.
 ///
 /// # Safety
 /// The slab is on the page map.
-pub(super) unsafe fn has_block_at(class: SizeClass, address: usize) -> bool {
+pub(super) unsafe fn start_of_block(class: SizeClass, address: usize) -> usize {
     // SAFETY: a slab's record lives while it is on the map.
-    Shape::of(class).has_block_at(address.wrapping_sub(unsafe { Slab::holding(address) }.start()))
+    let slab = unsafe { Slab::holding(address) }.start();
+    let index =
+        (address.wrapping_sub(slab) / class.size()).min(Shape::of(class).blocks as usize - 1);
+    slab + index * class.size()
 }
 
 impl Group {

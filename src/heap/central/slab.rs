@@ -67,12 +67,6 @@ impl Shape {
         ((offset as u64).wrapping_mul(self.reciprocal) >> 32) as usize
     }
 
-    #[inline]
-    pub(super) fn has_block_at(&self, offset: usize) -> bool {
-        let index = self.index_of(offset);
-        index < self.blocks as usize && index * self.block_size == offset
-    }
-
     fn words(&self) -> usize {
         self.blocks.div_ceil(u64::BITS) as usize
     }

@@ -3,13 +3,13 @@
 
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use super::retention::Terms;
+use super::retention::{Keeping, Terms};
 use crate::{sys, topology};
 
 /// What all shards together keep without having earned it.
 const ALLOWANCE: usize = 12 << 20;
 /// What a process without a scavenger holds idle before it lets the kernel take the rest.
-const UNMARKED_WHEN_ALONE: usize = 32 << 20;
+const UNMARKED_WHEN_ALONE: usize = 28 << 20;
 
 static SHARDS: AtomicUsize = AtomicUsize::new(0);
 static HAS_SCAVENGER: AtomicBool = AtomicBool::new(false);
@@ -92,9 +92,10 @@ pub(super) fn terms() -> Terms {
     Terms {
         unmarked: if has_scavenger { unmarked } else { unmarked.min(UNMARKED_WHEN_ALONE) },
         // The kernel can take pages back, but not addresses or its promise of memory.
-        cycles_to_earn: match addresses_are_scarce() {
-            true => u32::MAX,
-            false => 2 - u32::from(has_scavenger),
+        keeping: match (addresses_are_scarce(), has_scavenger) {
+            (true, _) => Keeping::Never,
+            (false, true) => Keeping::AtOnce,
+            (false, false) => Keeping::InLoops,
         },
     }
 }

@@ -155,6 +155,7 @@ impl PageHeap {
     }
 
     #[cold]
+    #[inline(never)]
     fn add_shard(&self, index: usize, mappings: Option<&'static Mapped>) -> Option<&Shard> {
         let source =
             self.source(mappings.map_or(Provider::Backend(self.backend), Provider::Kernel));
@@ -297,7 +298,10 @@ impl PageHeap {
             let padding = if is_dear { 0 } else { align % EXTENT_UNIT };
             return Some((Layout::from_size_align(size + padding, align).ok()?, 0));
         }
-        let offset = TURN.fetch_add(1, Relaxed).wrapping_mul(align) % EXTENT_UNIT;
+        // The first offset is as random as our own address.
+        let offset = (TURN.fetch_add(1, Relaxed) + (&raw const TURN).addr() / EXTENT_UNIT)
+            .wrapping_mul(align)
+            % EXTENT_UNIT;
         let size = (size + offset).next_multiple_of(HUGE_PAGE);
         Some((Layout::from_size_align(size, align.max(sys::page_size())).ok()?, offset))
     }

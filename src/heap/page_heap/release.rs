@@ -4,6 +4,8 @@
 use core::alloc::Layout;
 use core::ops::Range;
 
+use arrayvec::ArrayVec;
+
 use super::conditions;
 use super::segments::Segment;
 use super::shard::{Guard, Kind, Shard, State};
@@ -24,6 +26,7 @@ enum Pieces {
 /// Which empty segments go back.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Segments {
+    None,
     WithoutPages,
     All,
 }
@@ -55,10 +58,10 @@ impl Shard {
 
     #[cold]
     fn release_excess(&self, state: &mut Guard<'_>, excess: usize, pieces: Pieces) {
-        let released = self.release_pages(state, excess.max(HUGE_PAGE), pieces);
+        let released =
+            self.release_pages(state, excess.max(HUGE_PAGE), pieces, Segments::WithoutPages);
         if released > 0 {
             state.retention.note_excess_released(released);
-            self.return_segments(state, Segments::WithoutPages);
         }
     }
 
@@ -80,10 +83,16 @@ impl Shard {
     }
 
     /// Releases about `goal` retained bytes, coldest first, and returns how many.
-    fn release_pages(&self, state: &mut Guard<'_>, goal: usize, pieces: Pieces) -> usize {
+    fn release_pages(
+        &self,
+        state: &mut Guard<'_>,
+        goal: usize,
+        pieces: Pieces,
+        segments: Segments,
+    ) -> usize {
         // Other threads may free as fast as this one releases.
         let (goal, page) = (goal.min(state.chunks.retained()), sys::page_size());
-        let (mut released, mut is_refused) = (0, false);
+        let mut released = 0;
         while released < goal {
             let (step, chunks) = (STEP.min(goal - released), &mut state.chunks);
             let whole = chunks.hold_whole(step, HUGE_PAGE);
@@ -93,59 +102,96 @@ impl Shard {
             let range = state.chunks.table[held].range();
             // SAFETY: the range is free, and while it is held it is neither handed out nor unmapped.
             let is_gone = while_held(state, || unsafe { self.source.discard(range) });
-            released += state.chunks.put_back(held, is_gone);
-            is_refused |= !is_gone;
-        }
-        // Locked and pinned pages go only with their segments.
-        if is_refused {
-            let before = state.chunks.retained();
-            self.return_segments(state, Segments::All);
-            released += before.saturating_sub(state.chunks.retained());
+            let (free, fresh) = state.chunks.put_back(held, is_gone, page);
+            // Locked and pinned pages go only with their segments.
+            let (_, resident) =
+                self.return_segments(state, free, if is_gone { segments } else { Segments::All });
+            released += fresh + resident;
         }
         if released > 0 {
-            let retained = state.chunks.retained();
-            state.retention.note_release(retained);
-            self.refund_locked(state);
-            self.publish(state);
+            self.after_release(state);
         }
         released
     }
 
-    /// Returns the size of the segments that went back.
-    fn return_segments(&self, state: &mut Guard<'_>, which: Segments) -> usize {
-        let (mut returned, capacity) = (0, state.chunks.capacity);
-        while returned < capacity
-            && let Some(segment) = self.remove_segment(state, which)
+    fn after_release(&self, state: &mut State) {
+        state.retention.note_release(state.chunks.retained());
+        self.refund_locked(state);
+        self.publish(state);
+    }
+
+    /// Gives back segments that lie inside a free chunk. Returns their size, and how much of that
+    /// was resident.
+    #[inline(never)]
+    fn return_segments(
+        &self,
+        state: &mut Guard<'_>,
+        free: ChunkId,
+        which: Segments,
+    ) -> (usize, usize) {
+        let (mut removed, retained) = (ArrayVec::<Segment, 12>::new(), state.chunks.retained());
+        let start = state.chunks.table[free].address;
+        // From the top down, so that what is left below keeps the chunk's record.
+        while !removed.is_full()
+            && removed.last().is_none_or(|last| last.start > start)
+            && let Some((segment, position)) = self.last_segment(state, free, which)
+            && state.chunks.remove_range(free, segment.range()).is_some()
         {
-            returned += segment.layout.size();
+            position.inspect(|&at| _ = state.segments.remove(at));
+            removed.push(segment);
+        }
+        let resident = retained - state.chunks.retained();
+        for &segment in &removed {
             // SAFETY: the segment has no block, and the shard has forgotten it.
             Guard::unlocked(state, || unsafe { self.source.deallocate(segment) });
         }
-        returned
+        (removed.iter().map(|it| it.layout.size()).sum(), resident)
     }
 
-    fn remove_segment(&self, state: &mut State, which: Segments) -> Option<Segment> {
-        let State { chunks, segments, .. } = state;
-        // The first segment inside free addresses, and its position. The kernel takes any part.
-        let inside = |free: Range<usize>| match self.source.is_kernel() {
+    /// The highest such segment inside a free chunk, and its position. The kernel takes any part.
+    fn last_segment(
+        &self,
+        state: &State,
+        free: ChunkId,
+        which: Segments,
+    ) -> Option<(Segment, Option<usize>)> {
+        let inside = |range: Range<usize>| match self.source.is_kernel() {
             true => Some((
-                Segment { start: free.start, layout: Layout::array::<u8>(free.len()).ok()? },
+                Segment { start: range.start, layout: Layout::array::<u8>(range.len()).ok()? },
                 None,
             )),
             false => {
-                let at = segments.partition_point(|it| it.start < free.start);
-                segments.get(at).filter(|it| it.range().end <= free.end).map(|it| (*it, Some(at)))
+                let at = state
+                    .segments
+                    .partition_point(|it| it.range().end <= range.end)
+                    .checked_sub(1)?;
+                Some((state.segments[at], Some(at))).filter(|(it, _)| it.start >= range.start)
             }
         };
+        match which {
+            Segments::None => None,
+            Segments::WithoutPages => state.chunks.fresh_runs(free).filter_map(inside).last(),
+            Segments::All => inside(state.chunks.table[free].range()),
+        }
+    }
+
+    /// Gives back every such segment, and returns their size.
+    fn return_all_segments(&self, state: &mut Guard<'_>, which: Segments) -> usize {
+        let (mut returned, capacity) = (0, state.chunks.capacity);
         let least = if which == Segments::All { 1 } else { HUGE_PAGE };
-        let (id, (segment, position)) =
-            chunks.free_of(least).find_map(|(id, free)| match which {
-                Segments::All => Some((id, inside(free)?)),
-                Segments::WithoutPages => Some((id, chunks.fresh_runs(id).find_map(inside)?)),
-            })?;
-        chunks.remove_range(id, segment.range())?;
-        position.inspect(|&at| _ = segments.remove(at));
-        Some(segment)
+        while returned < capacity {
+            let mut free = state.chunks.free_of(least).map(|(id, _)| id);
+            let found = free.find(|&id| self.last_segment(state, id, which).is_some());
+            drop(free);
+            let Some(size @ 1..) = found.map(|id| self.return_segments(state, id, which).0) else {
+                break;
+            };
+            returned += size;
+        }
+        if returned > 0 {
+            self.after_release(state);
+        }
+        returned
     }
 
     /// Frees a chunk of the kernel's, which was charged `charge`, and unmaps it. That earns nothing.
@@ -175,12 +221,9 @@ impl Shard {
         if goal == 0 || self.retained() == 0 {
             return 0;
         }
-        let state = &mut self.state.lock();
-        let released = self.release_pages(state, goal, Pieces::Any);
-        if self.source.is_kernel() {
-            self.return_segments(state, Segments::WithoutPages);
-        }
-        released
+        let segments =
+            if self.source.is_kernel() { Segments::WithoutPages } else { Segments::None };
+        self.release_pages(&mut self.state.lock(), goal, Pieces::Any, segments)
     }
 
     /// Ends a period of the retention policy.
@@ -194,19 +237,14 @@ impl Shard {
         let state = &mut self.state.lock();
         let retained = state.chunks.retained();
         let idle = state.retention.idle(retained).min(retained.saturating_sub(conditions::kept()));
-        let released = self.release_pages(state, idle, Pieces::Any);
-        self.return_segments(state, Segments::WithoutPages);
+        let released = self.release_pages(state, idle, Pieces::Any, Segments::WithoutPages);
+        self.return_all_segments(state, Segments::WithoutPages);
         released
     }
 
     /// Gives every empty segment back, and returns their size.
     pub(crate) fn release_segments(&self) -> usize {
-        let state = &mut self.state.lock();
-        let returned = self.return_segments(state, Segments::All);
-        let retained = state.chunks.retained();
-        state.retention.note_release(retained);
-        self.publish(state);
-        returned
+        self.return_all_segments(&mut self.state.lock(), Segments::All)
     }
 }
 

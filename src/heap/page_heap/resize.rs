@@ -6,6 +6,7 @@ use core::ops::Range;
 use super::shard::{Growth, Guard, Kind, Shard};
 use super::{HUGE_BLOCK, PageHeap};
 use crate::base::quota::Overdraft;
+use crate::heap::moved;
 use crate::heap::page_map::{self, Home, SpareLeaf};
 use crate::sys::{self, HUGE_PAGE};
 use crate::thread_cache::EXTENT_UNIT;
@@ -46,7 +47,7 @@ impl PageHeap {
             true => new >= HUGE_BLOCK / 2,
             false => new < HUGE_BLOCK || self.mappings.is_none(),
         };
-        stays_apart.then_some(())?;
+        (stays_apart && !moved::contains(start)).then_some(())?;
         let state = &mut shard.state.lock();
         let chunk = state.chunks.table[home.chunk].range();
         let size = match shard.source.is_kernel() {

@@ -14,8 +14,29 @@ const EARNED_PER_BYTE: usize = 8;
 pub(super) struct Terms {
     /// The bound of rule 4.
     pub(super) unmarked: usize,
-    /// How often memory has to be released and wanted again before rule 2 applies.
-    pub(super) cycles_to_earn: u32,
+    pub(super) keeping: Keeping,
+}
+
+/// When rule 2 applies.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Keeping {
+    #[default]
+    AtOnce,
+    /// Only when the program is clearly in a loop, since nobody would come for what its last turn
+    /// leaves. The more is at stake, the more turns that takes.
+    InLoops,
+    Never,
+}
+
+impl Keeping {
+    fn cycles_to_earn(self, stake: usize) -> u32 {
+        const STAKE_PER_CYCLE: usize = 32 << 20;
+        match self {
+            Self::AtOnce => 1,
+            Self::InLoops => (stake / STAKE_PER_CYCLE).clamp(2, 16) as u32,
+            Self::Never => u32::MAX,
+        }
+    }
 }
 
 /// Amounts are bytes of free memory that is resident.
@@ -26,7 +47,9 @@ pub(super) struct Retention {
     released: usize,
     is_releasing: bool,
     has_released_this_period: bool,
+    /// How often memory has been released and wanted again, and how much the last time.
     cycles: u32,
+    stake: usize,
     /// The least that has been retained in this period: so much was not needed.
     least: usize,
     /// During a round, what was needed in the period before.
@@ -46,11 +69,13 @@ impl Retention {
     #[inline]
     pub(super) fn note_growth(&mut self, fresh: usize, terms: impl FnOnce() -> Terms) {
         if self.released > 0 {
-            self.cycles =
-                self.cycles.saturating_add(core::mem::take(&mut self.is_releasing).into());
+            if core::mem::take(&mut self.is_releasing) {
+                (self.cycles, self.stake) =
+                    (self.cycles.saturating_add(1), self.earned.saturating_add(self.released));
+            }
             let wanted = self.released.min(fresh.saturating_mul(EARNED_PER_BYTE));
             self.released -= wanted;
-            if self.cycles >= terms().cycles_to_earn {
+            if self.cycles >= terms().keeping.cycles_to_earn(self.stake) {
                 self.earned = self.earned.saturating_add(wanted);
             }
         }
@@ -123,17 +148,17 @@ mod tests {
         policy: Retention,
         retained: usize,
         marked: usize,
-        cycles_to_earn: u32,
+        keeping: Keeping,
     }
 
     impl Shard {
-        fn new(cycles_to_earn: u32) -> Self {
-            Self { cycles_to_earn, ..Self::default() }
+        fn new(keeping: Keeping) -> Self {
+            Self { keeping, ..Self::default() }
         }
 
         /// Allocates `mib` blocks of 1 MiB and frees them. Returns the MiB that needed new pages.
         fn job(&mut self, mib: usize) -> usize {
-            let terms = Terms { unmarked: 32 * MIB, cycles_to_earn: self.cycles_to_earn };
+            let terms = Terms { unmarked: 32 * MIB, keeping: self.keeping };
             let fresh = mib.saturating_sub(self.retained / MIB);
             for _ in 0..mib {
                 let reused = self.retained.min(MIB);
@@ -174,16 +199,18 @@ mod tests {
 
     #[test]
     fn a_loop_earns_its_memory_and_the_kernel_can_take_most_of_it() {
-        for (cycles, expected) in [(1, [500, 488, 0, 0]), (2, [500, 488, 488, 0])] {
-            let mut shard = Shard::new(cycles);
-            assert_eq!([(); 4].map(|()| shard.job(500)), expected);
+        for (keeping, mib, refaults) in
+            [(Keeping::AtOnce, 500, 1), (Keeping::InLoops, 60, 2), (Keeping::InLoops, 500, 15)]
+        {
+            let mut shard = Shard::new(keeping);
+            assert_eq!((0..20).filter(|_| shard.job(mib) > 0).count(), 1 + refaults);
             assert_eq!(shard.retained - shard.marked, 32 * MIB);
         }
     }
 
     #[test]
     fn jobs_with_pauses_between_them_earn_nothing() {
-        let mut shard = Shard::new(1);
+        let mut shard = Shard::new(Keeping::AtOnce);
         for _ in 0..10 {
             shard.job(500);
             assert_eq!(shard.retained, ALLOWANCE);
@@ -194,7 +221,7 @@ mod tests {
 
     #[test]
     fn what_is_earned_lasts_while_it_is_used_and_no_longer() {
-        let mut shard = Shard::new(1);
+        let mut shard = Shard::new(Keeping::AtOnce);
         (0..2).for_each(|_| _ = shard.job(500));
         for _ in 0..5 {
             shard.round();

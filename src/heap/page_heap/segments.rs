@@ -71,7 +71,17 @@ impl SegmentSource {
 
     fn request(&self, layout: Layout) -> Option<(Segment, bool)> {
         let (start, is_fresh) = match self.provider {
-            Provider::Kernel(mapped) => (mapped.acquire(layout.size(), layout.align()).ok()?, true),
+            Provider::Kernel(mapped) => {
+                let start = mapped.acquire(layout.size(), layout.align()).ok()?;
+                // Parts that advice splits off before a mapping's first write never merge again, and
+                // the kernel remaps only what is one mapping.
+                // SAFETY: the mapping is new and ours, and stays zero.
+                unsafe {
+                    (start as *mut u8).write_volatile(0);
+                    sys::discard(start, sys::page_size());
+                }
+                (start, true)
+            }
             Provider::Backend(backend) => {
                 let block = backend.supply_segment(layout)?;
                 let is_fresh = block.fresh.start == 0 && block.fresh.end >= layout.size();

@@ -215,6 +215,13 @@ impl Shard {
         }
     }
 
+    /// The start of the chunk that holds `address`, if that is in use.
+    pub(crate) fn chunk_around(&self, address: usize) -> Option<usize> {
+        let chunks = &self.state.lock().chunks;
+        let (_, chunk) = chunks.upward(chunks.lowest()).find(|(_, chunk)| address < chunk.end())?;
+        (chunk.kind == crate::toolkit::chunks::Kind::Used).then_some(chunk.address)
+    }
+
     /// Makes the quotas exact.
     pub(crate) fn refund(&self) {
         self.refund_locked(&mut self.state.lock());

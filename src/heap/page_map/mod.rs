@@ -219,3 +219,11 @@ pub(super) fn erase(start: usize, size: usize) {
         leaf.tags[at].store(0, Relaxed);
     }
 }
+
+/// The start of the extent that starts in the granule of `address`, if the granule has no slab.
+pub(super) fn extent_in_granule(address: usize) -> Option<usize> {
+    let (leaf, at) = locate(address)?;
+    let start =
+        address / SMALL_MAX * SMALL_MAX + leaf.words[at].load(Relaxed) % EXTENT_UNIT * EXTENT_ALIGN;
+    find(start).filter(|entry| !entry.class.is_some_and(SizeClass::is_small)).map(|_| start)
+}

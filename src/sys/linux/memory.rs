@@ -52,9 +52,10 @@ pub(crate) unsafe fn make_accessible(start: usize, size: usize) -> Result<(), Er
 
 fn map_with(hint: usize, size: usize, access: libc::c_int) -> Result<NonNull<u8>, Errno> {
     // Adjacent mappings merge, and `fork` refuses a reserving one that is larger than the machine's
-    // memory. A single request of such a size must still be refused, as it is on glibc.
-    const ALWAYS_GRANTED: usize = 64 << 20;
-    let unreserved = if size <= ALWAYS_GRANTED { libc::MAP_NORESERVE } else { 0 };
+    // memory. A single request of such a size must still be refused, as it is on glibc, and
+    // so must the growth of a huge block's mapping.
+    const ALWAYS_GRANTED: usize = 32 << 20;
+    let unreserved = if size < ALWAYS_GRANTED { libc::MAP_NORESERVE } else { 0 };
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | unreserved;
     let hint = ptr::without_provenance_mut(hint);
     // SAFETY: without `MAP_FIXED` the call replaces nothing.
@@ -85,7 +86,6 @@ pub(crate) unsafe fn remap(start: usize, old: usize, new: usize) -> Result<usize
 /// # Safety
 /// If `advice` drops contents, the range is the caller's and they are not needed.
 unsafe fn advise(start: usize, size: usize, advice: libc::c_int) -> bool {
-    debug_assert!((start | size).is_multiple_of(page_size()));
     // SAFETY: whatever contents this drops, the caller has given up.
     checked(|| unsafe { libc::madvise(start as *mut _, size, advice) }).is_ok()
 }
@@ -96,6 +96,7 @@ unsafe fn advise(start: usize, size: usize, advice: libc::c_int) -> bool {
 /// # Safety
 /// The range is the caller's private anonymous memory, and its contents are not needed.
 pub(crate) unsafe fn discard(start: usize, size: usize) -> bool {
+    debug_assert!((start | size).is_multiple_of(page_size()));
     // SAFETY: every call below is for a part of the caller's range.
     let release = |start, size| unsafe { advise(start, size, libc::MADV_DONTNEED) };
     if release(start, size) {
@@ -130,6 +131,12 @@ pub(crate) unsafe fn discard(start: usize, size: usize) -> bool {
 pub(crate) unsafe fn discard_lazily(start: usize, size: usize) {
     // SAFETY: the caller does not need the contents.
     unsafe { advise(start, size, libc::MADV_FREE) };
+}
+
+/// Splits the huge pages that a range covers in part, and keeps their contents.
+pub(crate) fn split_huge_pages(start: usize, size: usize) {
+    // SAFETY: this advice changes no contents.
+    unsafe { advise(start, size, libc::MADV_COLD) };
 }
 
 /// Asks for huge pages in a range, or for none.

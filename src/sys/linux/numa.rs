@@ -98,7 +98,6 @@ pub(crate) fn page_nodes(
 /// `visit` where each page is afterwards, or why it is not on its target: `ENOENT` or `EFAULT` if it
 /// has no memory of its own, `EACCES` if another process shares it, `EBUSY` if it is pinned, `ENOMEM`
 /// if the node is full. A huge page moves whole, so its parts end up on the last of their targets.
-#[allow(dead_code)]
 pub(crate) fn move_pages(
     start: usize,
     count: usize,
@@ -124,7 +123,7 @@ pub(crate) fn move_pages(
 }
 
 /// The pages in one system call, few enough for a small stack.
-const BATCH: usize = 64;
+const BATCH: usize = 32;
 
 fn batches(count: usize) -> impl Iterator<Item = Range<usize>> {
     (0..count).step_by(BATCH).map(move |first| first..count.min(first + BATCH))

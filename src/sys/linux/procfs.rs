@@ -95,7 +95,7 @@ impl PageProbe {
             self.contents = File::open(c"/proc/thread-self/mem");
         }
         let Some(contents) = &self.contents else { return false };
-        let mut piece = [0; 1024];
+        let mut piece = [0; 512];
         (page..page + page_size())
             .step_by(piece.len())
             .any(|at| contents.read_at(at, &mut piece).iter().fold(0, |all, byte| all | byte) != 0)

@@ -99,3 +99,5 @@ pub(crate) unsafe fn commit(_start: usize, _size: usize) -> Result<(), Errno> {
 }
 
 pub(crate) unsafe fn decommit(_start: usize, _size: usize) {}
+
+pub(crate) fn split_huge_pages(_start: usize, _size: usize) {}

@@ -50,7 +50,6 @@ pub(crate) fn page_nodes(
     Ok(())
 }
 
-#[allow(dead_code)]
 pub(crate) fn move_pages(
     _start: usize,
     count: usize,

@@ -64,7 +64,7 @@ impl Identity {
     }
 
     #[inline]
-    fn serves_heap(&self) -> bool {
+    pub(crate) fn serves_heap(&self) -> bool {
         self.serves_heap.load(Relaxed)
     }
 }

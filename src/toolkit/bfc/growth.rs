@@ -217,7 +217,8 @@ impl<S: Source> Inner<S> {
     }
 
     fn step(&self, state: &State) -> usize {
-        let held = state.chunks.capacity;
+        // A page heap chooses its own steps, and each region can then go when its segment does.
+        let held = if self.source.identity.serves_heap() { 0 } else { state.chunks.capacity };
         let share = if self.source.can.merges { 0 } else { held / SEPARATE_STEP_SHARE };
         held.clamp(1, LARGEST_STEP).max(share.min(LARGEST_SEPARATE_STEP))
     }

@@ -66,7 +66,7 @@ impl<S: Source> Inner<S> {
             // SAFETY: the range is free, and while it is held it is neither handed out nor unmapped.
             let gone = Guard::unlocked(state, || unsafe { self.source.discard(range.clone()) });
             state.in_flight.discarding.leave();
-            let fresh = state.chunks.put_back(held, gone);
+            let fresh = state.chunks.put_back(held, gone, page).1;
             released += fresh;
             state.note_retained();
             state.settle_charge();

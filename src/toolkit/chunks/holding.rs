@@ -65,19 +65,28 @@ impl Chunks {
         (start < end).then_some(start..end)
     }
 
-    /// Returns a held chunk to the bins, and gives the number of bytes that have become fresh.
-    pub(crate) fn put_back(&mut self, id: ChunkId, released: bool) -> usize {
+    /// Returns a held chunk to the bins. Gives the chunk that it is now part of, and the number of
+    /// bytes that have become fresh.
+    pub(crate) fn put_back(
+        &mut self,
+        id: ChunkId,
+        released: bool,
+        page: usize,
+    ) -> (ChunkId, usize) {
         let before = self.fresh;
         let released = released && self.reserve().is_some();
         if released {
             self.make_fresh(id);
         }
         let merged = self.settle(id, Kind::Free);
-        if !released {
-            // Asking again would only be refused again.
+        let chunk = &self.table[merged];
+        let pages = chunk.address.checked_next_multiple_of(page).unwrap_or(usize::MAX)
+            ..chunk.end() & !(page - 1);
+        // After a refusal, asking again would only be refused again.
+        if !released || self.highest_resident(merged, pages).is_none() {
             self.relink(merged, self.table[merged].list.cold());
         }
-        self.fresh - before
+        (merged, self.fresh - before)
     }
 
     /// Returns a held chunk whose pages have stayed, and can still be released.

@@ -61,6 +61,13 @@ pub(crate) fn revoke(range: Range<usize>, mut advise_small: impl FnMut(Range<usi
     }
 }
 
+/// Splits the huge page around the small one at `address` for good, and keeps its contents.
+pub(crate) fn split(address: usize) {
+    let page = sys::page_size();
+    revoke(address..address + page, |pages| sys::advise_huge(pages.start, pages.len(), false));
+    sys::split_huge_pages(address, page);
+}
+
 /// Whether most of a range seems to have been written, or the kernel will not tell.
 pub(crate) fn is_mostly_written(range: Range<usize>) -> bool {
     let _not_across_a_fork = POLICY.lock();

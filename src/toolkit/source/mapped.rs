@@ -202,6 +202,10 @@ impl Source for Mapped {
         Capabilities { zeroed: true, discards: true, merges: true, huge_page_advice }
     }
 
+    fn counts_towards_limits(&self) -> bool {
+        true
+    }
+
     fn is_anonymous(&self) -> bool {
         sys::MAPS_PAGES
     }

@@ -30,6 +30,10 @@ pub fn resident() -> usize {
     ["VmRSS:", "VmPTE:"].map(|key| number_after(key, "/proc/self/status") * KIB).iter().sum()
 }
 
+pub fn lazily_freed() -> usize {
+    number_after("LazyFree:", "/proc/self/smaps_rollup") * KIB
+}
+
 pub fn peak() -> usize {
     number_after("VmHWM:", "/proc/self/status") * KIB
 }

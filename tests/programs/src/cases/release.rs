@@ -12,6 +12,7 @@ use crate::{KIB, MIB, PAGE, os};
 pub const CASES: &[Case] = &[
     case!(single_thread_waits_after_a_job),
     case!(single_thread_waits_after_repeated_jobs),
+    case!(single_thread_waits_after_a_loop),
     case!(threads_wait_after_repeated_jobs),
     case!(core_dumps_shrink),
     case!(locked_page_keeps_only_itself),
@@ -25,9 +26,13 @@ pub const CASES: &[Case] = &[
 ];
 
 fn wait_after_jobs(count: usize) {
+    run_jobs_and_wait(count);
+    print_size();
+}
+
+fn run_jobs_and_wait(count: usize) {
     (0..count).for_each(|_| drop(Blocks::filled(180 * MIB, 3 * MIB)));
     sleep(GRACE);
-    print_size();
 }
 
 fn single_thread_waits_after_a_job() {
@@ -38,6 +43,14 @@ fn single_thread_waits_after_a_job() {
 /// The allocator has seen the memory wanted again, and no call tells it that the last job is over.
 fn single_thread_waits_after_repeated_jobs() {
     wait_after_jobs(4);
+    assert_eq!(os::thread_count(), 1);
+}
+
+/// A loop keeps its memory, so the kernel must be free to take what the last turn leaves.
+fn single_thread_waits_after_a_loop() {
+    run_jobs_and_wait(12);
+    let held = os::resident().saturating_sub(os::lazily_freed());
+    crate::figure::Figure::memory("size that the kernel cannot take", held).print();
     assert_eq!(os::thread_count(), 1);
 }
 

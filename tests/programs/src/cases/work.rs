@@ -16,7 +16,8 @@ pub const CASES: &[Case] = &[
     case!(buffers_grow_side_by_side),
     case!(equal_columns_are_staggered),
     case!(sparse_table_for_each_query),
-    case!(trim_after_every_request).counting_system_calls(1000),
+    // Rust's `trim()` always runs every pass.
+    case!(trim_after_every_request).only_malloc().counting_system_calls(1000),
     // Loading a library takes about a dozen calls.
     case!(short_process).counting_system_calls(25),
 ];
