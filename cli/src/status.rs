@@ -12,6 +12,7 @@ pub struct Status {
     pub arenas: Vec<Arena>,
     pub scopes: Holders,
     pub soft_limit: Option<usize>,
+    pub soft_usage: Option<usize>,
     pub pressure: bool,
     /// The interval, while stacks are being sampled.
     pub sampling: Option<usize>,

@@ -150,6 +150,9 @@ pub struct HeapStats {
     pub nodes: Vec<NodeStats>,
     /// The soft limit.
     pub soft_limit: Option<usize>,
+    /// What that limit is compared with: `total.charged`, and under a share also what the cgroup
+    /// was last seen to be charged outside the heap.
+    pub soft_usage: usize,
     /// The program's own arenas and pools, oldest first.
     pub arenas: Vec<ArenaStats>,
 }

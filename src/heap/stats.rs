@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::{Heap, reserve, system, table};
 use crate::base::debug::Name;
-use crate::base::quota::{PROCESS, Quota};
+use crate::base::quota::{PROCESS, Quota, soft};
 use crate::base::stats::{HeapStats, NodeStats, PoolCounts, Stats};
 use crate::base::units::{NodeId, NodeSet};
 use crate::process::ProcessState;
@@ -141,6 +141,7 @@ pub fn stats() -> HeapStats {
             total: sum(None),
             nodes,
             soft_limit: PROCESS.soft_limit(),
+            soft_usage: soft::usage(),
             arenas: crate::toolkit::arenas::stats(),
         }
     })

@@ -40,6 +40,9 @@ fn a_mapping_raises_pressure_until_it_goes_or_the_cgroups_limit_rises() {
         confine(128 * MIB);
         let mapping = fill_outside_heap(72 * MIB);
         eventually("pressure begins", pressure);
+        let figures = stats();
+        assert!(figures.soft_usage > 64 * MIB && figures.total.charged < 4 * MIB);
+        assert!(figures.open_metrics().to_string().contains("\nnodalloc_pressure 1\n"));
         confine(256 * MIB);
         eventually("it ends under the higher limit", || !pressure());
         confine(128 * MIB);

@@ -58,11 +58,12 @@ fn holder_row(holder: &Holder) -> String {
 
 fn limits(status: &Status) -> Line {
     let charged = status.total.charged;
-    let against = |limit: Option<usize>| match limit {
-        Some(limit) => format!("{} ({:.0}%)", size(limit), 100.0 * charged as f64 / limit as f64),
+    let against = |used: usize, limit: Option<usize>| match limit {
+        Some(limit) => format!("{} ({:.0}%)", size(limit), 100.0 * used as f64 / limit as f64),
         None => "none".to_owned(),
     };
-    let (soft, hard) = (against(status.soft_limit), against(status.total.limit));
+    let soft = against(status.soft_usage.unwrap_or(charged), status.soft_limit);
+    let hard = against(charged, status.total.limit);
     let (tone, pressure) = if status.pressure { (Tone::Alarm, "YES") } else { (Tone::Plain, "no") };
     (tone, format!("heap {}  pressure {pressure}  soft limit {soft}  limit {hard}", size(charged)))
 }

@@ -27,6 +27,11 @@ impl Snapshot {
         sys::without_cancellation(|| with_reentry_guard(|| Self::gather(heap)))
     }
 
+    /// The program's functions that hold memory, largest first. It is empty without a profile.
+    pub fn largest_code(&self) -> Vec<super::Holder> {
+        super::holders::largest(super::holders::code(self.profile.as_ref()))
+    }
+
     fn gather(heap: HeapStats) -> Self {
         // The figures come first, close together: symbols take long.
         let (sites, scopes) = (profile::sites(), profile::scopes());

@@ -112,11 +112,13 @@ fn of_nodes(out: &mut fmt::Formatter<'_>, prefix: &str, all: &[(&str, &NodeStats
 }
 
 fn exposition(out: &mut fmt::Formatter<'_>, heap: &HeapStats) -> fmt::Result {
-    let HeapStats { total, nodes, soft_limit, arenas, .. } = heap;
+    let HeapStats { total, nodes, soft_limit, soft_usage, arenas, .. } = heap;
     of_nodes(out, "", &[("", total)])?;
     let help = "The size at which reclaiming starts";
     family(out, "soft_limit_bytes", help, &[("", soft_limit.and_then(known))])?;
-    let pressure = soft_limit.is_some_and(|limit| total.charged > limit);
+    let help = "What the soft limit is compared with";
+    family(out, "soft_usage_bytes", help, &[("", soft_limit.and(known(*soft_usage)))])?;
+    let pressure = soft_limit.is_some_and(|limit| *soft_usage > limit);
     family(out, "pressure", "1 while over the soft limit", &[("", Some(pressure.into()))])?;
 
     let label = |it: &NodeStats| {

@@ -97,6 +97,8 @@ pub struct SavedHeap {
     pub nodes: Vec<SavedNode>,
     /// The soft limit.
     pub soft_limit: Option<usize>,
+    /// What that limit was compared with. Older reports compared `total.charged`.
+    pub soft_usage: Option<usize>,
     /// The program's own arenas and pools.
     #[serde(default)]
     pub arenas: Vec<SavedArena>,
@@ -261,7 +263,8 @@ impl Saved {
 
     /// Whether the heap was over its soft limit.
     pub fn pressure(&self) -> bool {
-        self.heap.soft_limit.is_some_and(|limit| self.heap.total.charged > limit)
+        let usage = self.heap.soft_usage.unwrap_or(self.heap.total.charged);
+        self.heap.soft_limit.is_some_and(|limit| usage > limit)
     }
 
     /// The scopes that held memory, largest first, each without the scopes inside it.

@@ -4,7 +4,7 @@ use core::fmt::{self, Write};
 
 use crate::base::stats::{ArenaStats, NodeStats, Stats};
 use crate::observe::profile::{self, Map};
-use crate::observe::report::{Profile, Site, Snapshot};
+use crate::observe::report::Snapshot;
 use crate::{heap, reclaim};
 
 fn string(text: &str) -> impl fmt::Display {
@@ -58,12 +58,13 @@ pub(super) fn figures() -> String {
         (path.to_owned(), line.usage.live)
     });
     format!(
-        r#"{{"total":{},"nodes":{},"arenas":{},"scopes":{},"soft_limit":{},"pressure":{},"sampling":{}}}"#,
+        r#"{{"total":{},"nodes":{},"arenas":{},"scopes":{},"soft_limit":{},"soft_usage":{},"pressure":{},"sampling":{}}}"#,
         node(&heap.total),
         list(heap.nodes.iter().map(node)),
         list(heap.arenas.iter().map(arena)),
         totals(scopes),
         optional(heap.soft_limit),
+        heap.soft_usage,
         reclaim::pressure(),
         optional(profile::latest_interval().filter(|_| profile::is_running())),
     )
@@ -79,13 +80,12 @@ fn totals(holders: impl Iterator<Item = (String, usize)>) -> String {
     format!("{{{}}}", members.collect::<Vec<_>>().join(","))
 }
 
-fn place(profile: &Profile, site: &Site) -> String {
-    let frame = site.stack.first().map(|&frame| &profile.frames[frame]);
-    frame.map_or("(other code)".to_owned(), ToString::to_string)
-}
-
-/// The live bytes of each place in the code.
+/// The live bytes of each of the program's functions.
 pub(super) fn code() -> String {
-    let profile = Snapshot::take().profile.unwrap_or_default();
-    totals(profile.sites.iter().map(|site| (place(&profile, site), site.usage.live)))
+    totals(Snapshot::take().largest_code().into_iter().map(|holder| match holder.place {
+        Some(place) if place != holder.name => {
+            (format!("{} at {place}", holder.name), holder.bytes)
+        }
+        _ => (holder.name, holder.bytes),
+    }))
 }
