@@ -106,7 +106,7 @@ fn allocate_plain(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
         if hint == AllocHint::Zeroed {
             clear(&block, layout.size());
         }
-        if free_mark::IS_ON && caller.is_c && layout.size() <= MEDIUM_MAX {
+        if free_mark::IS_ON && caller.is_c && !block.fresh.contains(&0) {
             free_mark::clear(block.start);
         }
     }
@@ -326,14 +326,18 @@ unsafe fn copy_and_free(
     target: Target,
     caller: &Caller,
 ) {
-    let start = block.as_ptr();
+    let (start, cache) = (block.as_ptr(), thread_cache::current());
     // SAFETY: both blocks hold what is copied, and the old one is freed once.
     unsafe {
-        block.copy_to_nonoverlapping(moved, old.size().min(size));
-        if free_mark::IS_ON && caller.is_c && old.size() <= MEDIUM_MAX {
-            free_mark::set(start);
+        match old.size().min(size) {
+            len @ ..=MEDIUM_MAX => block.copy_to_nonoverlapping(moved, len),
+            len => zeroing::copy(start as usize, moved.as_ptr() as usize, len),
         }
-        if !push(thread_cache::current(), start, old) {
+        let has_class = || heap::class_in(cache, start.addr()).is_some();
+        if free_mark::IS_ON && caller.is_c && has_class() && !free_mark::set(start) {
+            return;
+        }
+        if !push(cache, start, old) {
             deallocate(start, known_shape(old, caller), target);
         }
     }

@@ -7,7 +7,9 @@
 use core::ptr::NonNull;
 
 use super::hardened;
+use crate::heap::{self, Entry};
 use crate::sys;
+use crate::thread_cache::{self, ReentryGuard};
 
 pub(super) const IS_ON: bool =
     cfg!(any(feature = "preload", feature = "override-malloc")) && !hardened::IS_ON;
@@ -21,27 +23,40 @@ fn mark_of(block: *mut u8) -> u64 {
 /// # Safety
 /// `block` is or has been one of `malloc`'s, and has a class.
 #[inline(always)]
-pub(crate) unsafe fn check(block: *mut u8) {
-    #[cold]
-    extern "C" fn stop(block: *mut u8) -> ! {
-        sys::die(format_args!("double free: {block:p} is free already"))
-    }
+pub(crate) unsafe fn is_set(block: *mut u8) -> bool {
     // SAFETY: such a block is mapped, and has two aligned words.
-    if IS_ON && unsafe { block.cast::<u64>().add(1).read_volatile() } == mark_of(block) {
-        stop(block);
-    }
+    IS_ON && unsafe { block.cast::<u64>().add(1).read_volatile() } == mark_of(block)
 }
 
+/// Marks a block. If this returns false, the block may be free already and must be left alone.
+///
 /// # Safety
-/// As [`check`], and the caller gives the block up.
+/// As [`is_set`], and the caller gives the block up.
 #[inline(always)]
-pub(crate) unsafe fn set(block: *mut u8) {
-    if IS_ON {
-        // SAFETY: the block has two aligned words, which its owner no longer needs.
-        unsafe {
-            check(block);
+#[must_use]
+pub(crate) unsafe fn set(block: *mut u8) -> bool {
+    // SAFETY: the block has two aligned words, which its owner no longer needs.
+    unsafe {
+        if is_set(block) {
+            stop_if_cached(block);
+            return false;
+        }
+        if IS_ON {
             block.cast::<u64>().add(1).write(mark_of(block));
         }
+    }
+    true
+}
+
+/// A live block's data can equal its mark, so only finding the block in a cache proves the fault.
+#[cold]
+pub(crate) extern "C" fn stop_if_cached(block: *mut u8) {
+    if let Some(Entry { heap, class: Some(class), .. }) = heap::find(block.addr())
+        && let Some(_thread) = ReentryGuard::enter()
+        && let Some(cache) = thread_cache::current().sibling_for(heap)
+        && cache.holds(class, block.addr())
+    {
+        sys::die(format_args!("double free: {block:p} is free already"))
     }
 }
 

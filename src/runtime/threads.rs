@@ -63,6 +63,7 @@ pub(crate) fn start_ours() {
     sys::keeping_errno(|| {
         services::start_threads();
         reclaim::start_scavenger();
+        crate::observe::profile::start_hook_thread();
     });
 }
 

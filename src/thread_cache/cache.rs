@@ -197,7 +197,6 @@ impl OwnedCache {
     }
 
     /// Whether `block` lies in the bin of `class`.
-    #[cfg(any(feature = "preload", feature = "override-malloc"))]
     pub(crate) fn holds(self, class: SizeClass, block: usize) -> bool {
         let (bin, stack) = (&self.bins[class.index()], &mut self.stacks.lock().of[class.index()]);
         let len = bin.settle(stack);

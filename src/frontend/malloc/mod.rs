@@ -89,10 +89,8 @@ pub unsafe fn free(block: *mut u8) {
     unsafe extern "C" fn free_other(block: *mut u8) {
         // SAFETY: the map says that the block has a class, and the caller gives it up.
         unsafe {
-            if heap::find(block.addr()).is_some_and(|entry| entry.class.is_some()) {
-                free_mark::set(block);
-            }
-            if !block.is_null() {
+            let has_class = heap::find(block.addr()).is_some_and(|entry| entry.class.is_some());
+            if !block.is_null() && (!has_class || free_mark::set(block)) {
                 calls::deallocate(block, Shape::UNKNOWN, Target::Ambient);
             }
         }
@@ -104,8 +102,7 @@ pub unsafe fn free(block: *mut u8) {
         let Some(class) = heap::class_in(cache, block.addr()).filter(|_| HAS_FAST_PATHS) else {
             return free_other(block);
         };
-        free_mark::set(block);
-        if !cache.push(class, block) {
+        if free_mark::set(block) && !cache.push(class, block) {
             calls::deallocate(block, Shape::UNKNOWN, Target::Ambient);
         }
     }
@@ -155,9 +152,12 @@ pub unsafe fn realloc(block: *mut u8, size: usize) -> *mut u8 {
     let Some(start) = NonNull::new(block) else { return malloc(size) };
     // SAFETY: the block is the caller's. The map says whether it has a class, and how large it is.
     unsafe {
-        class.inspect(|_| free_mark::check(block));
+        let is_suspect = class.is_some() && free_mark::is_set(block);
+        if is_suspect {
+            free_mark::stop_if_cached(block);
+        }
         let held = match class.filter(|class| class.is_small()).map(SizeClass::size) {
-            Some(held) if suits(held, size) => return block,
+            Some(held) if suits(held, size) && !is_suspect => return block,
             Some(held) => held,
             None => malloc_usable_size(block),
         };

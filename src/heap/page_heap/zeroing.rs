@@ -1,4 +1,4 @@
-//! Clearing a reused block without making resident what its owner never touches.
+//! Clearing and copying blocks without making resident what their owners never touch.
 
 use core::ops::Range;
 
@@ -15,25 +15,49 @@ unsafe fn is_zero(range: Range<usize>) -> bool {
     bytes == &ZEROES[..bytes.len()]
 }
 
-/// Zeroes the pages of a range that hold anything else. Reading a page does not make it resident.
+/// Calls `dirty` for each longest part of a range whose pages all hold something, and `blank` for
+/// each other page. Reading a page does not make it resident.
 ///
 /// # Safety
 /// The range is the caller's.
-pub(crate) unsafe fn clear(range: Range<usize>) {
-    // SAFETY: every part below is inside the range.
-    let fill = |part: Range<usize>| unsafe { (part.start as *mut u8).write_bytes(0, part.len()) };
+#[inline]
+unsafe fn split(range: Range<usize>, dirty: impl Fn(Range<usize>), blank: impl Fn(Range<usize>)) {
     let (mut dirty_from, mut at) = (range.start, range.start);
     while at < range.end {
         let end = (at + 1).next_multiple_of(ZEROES.len()).min(range.end);
         // SAFETY: this is at most a page of the range.
         if unsafe { is_zero(at..end) } {
-            // Dirty pages are cleared together, which is faster.
-            fill(dirty_from..at);
+            dirty(dirty_from..at);
+            blank(at..end);
             dirty_from = end;
         }
         at = end;
     }
-    fill(dirty_from..at);
+    dirty(dirty_from..at);
+}
+
+/// Zeroes the pages of a range that hold anything else.
+///
+/// # Safety
+/// The range is the caller's.
+pub(crate) unsafe fn clear(range: Range<usize>) {
+    // SAFETY: every part is inside the range.
+    unsafe { split(range, |part| (part.start as *mut u8).write_bytes(0, part.len()), |_| {}) }
+}
+
+/// Copies `len` bytes, but writes no zeroes over zeroes.
+///
+/// # Safety
+/// Both ranges are the caller's, and they do not overlap.
+pub(crate) unsafe fn copy(from: usize, to: usize, len: usize) {
+    let twin = |address: usize| address - from + to;
+    // SAFETY: every part is inside the first range, so its twin is inside the second.
+    unsafe {
+        let copy = |part: Range<usize>| {
+            (twin(part.start) as *mut u8).copy_from_nonoverlapping(part.start as _, part.len())
+        };
+        split(from..from + len, copy, |part| clear(twin(part.start)..twin(part.end)));
+    }
 }
 
 /// The whole huge pages of a range, if they seem to hold nothing. Dropping them costs less than

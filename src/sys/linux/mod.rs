@@ -12,6 +12,8 @@ mod numa;
 mod output;
 mod process;
 mod procfs;
+#[cfg(not(nodalloc_loom))]
+pub(crate) mod socket;
 mod spawn;
 mod thread;
 

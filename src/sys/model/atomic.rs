@@ -136,6 +136,11 @@ impl<T: Word> Atomic<T> {
         self.fetch_add(T::from_word(amount.to_word().wrapping_neg()), order)
     }
 
+    pub(crate) fn fetch_and(&self, mask: T, order: Ordering) -> T {
+        let masked = |value: T| Some(T::from_word(value.to_word() & mask.to_word()));
+        self.fetch_update(order, Relaxed, masked).unwrap_or_else(|value| value)
+    }
+
     /// The newest value, as the kernel reads a futex.
     pub(super) fn newest(&self) -> T {
         self.decode(self.modelled().fetch_add(0, Relaxed))

@@ -13,8 +13,6 @@
 mod answer;
 mod request;
 mod server;
-#[path = "../../../sys/linux/socket.rs"]
-mod socket;
 mod status;
 
 use core::hash::BuildHasher;
@@ -27,9 +25,8 @@ use std::{io, panic, thread};
 
 use request::{Change, Request};
 use server::Reply;
-use socket::KernelThread;
 
-use crate::sys;
+use crate::sys::{self, socket, socket::KernelThread};
 use crate::thread_cache::{self, with_reentry_guard};
 
 /// Most processes of a shell script are gone by then, and so never pay for a socket.

@@ -11,7 +11,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Instant;
 
 use super::request::{LONGEST_REQUEST, Request};
-use super::socket::{self, Interest};
+use crate::sys::socket::{self, Interest};
 
 /// One more takes the place of the oldest.
 const MOST_CLIENTS: usize = 16;
