@@ -31,10 +31,8 @@ pub use history::Point;
 pub use ledger::Usage;
 pub(crate) use ledger::{Line, Map};
 pub(crate) use picking::{Pick, Sampler};
-#[allow(unused_imports, reason = "for a forked child")]
-pub(crate) use scopes::start_hook_thread;
 pub use scopes::{BudgetError, Entered, Reservation, Scope, ScopeHook, last_refusal, scope};
-pub(crate) use scopes::{Label, charge, note_pressure};
+pub(crate) use scopes::{Label, charge, note_pressure, start_hook_thread};
 pub use threads::{ThreadBytes, ThreadUsage, thread_bytes, threads};
 
 use crate::sys::{ForkPhase, Lock};

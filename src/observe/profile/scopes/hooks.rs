@@ -177,6 +177,8 @@ impl Round {
             call_until(needed.saturating_sub(record.budget.load(Relaxed)), inside);
         }
         call_until(self.pressure, self.hooks.iter());
+        // A goal that came meanwhile does not know what has been freed. If need be it comes again.
+        PRESSURE_GOAL.store(0, SeqCst);
     }
 }
 
