@@ -6,10 +6,11 @@ mod calls;
 
 use calls::Call;
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
-use nodalloc::NumaAlloc;
+use nodalloc::{Config, NumaAlloc};
 
 /// Not the global allocator, so that AddressSanitizer watches the model's own memory.
-static ALLOC: NumaAlloc = NumaAlloc::new();
+// Under a sanitizer the default would be the system allocator.
+static ALLOC: NumaAlloc = NumaAlloc::with(Config::new().backend("bfc"));
 
 const MOST_CALLS: usize = 100;
 

@@ -7,7 +7,12 @@
 mod config;
 
 use config::{BackendChoice, HugePages, Limit, NumaMode, ProfileMode};
-use nodalloc::{self as units, NodeId, debug};
+use nodalloc::NodeId;
+
+/// What that source imports.
+mod base {
+    pub use nodalloc::{self as units, debug};
+}
 
 fn meanings(text: &str) -> impl PartialEq + std::fmt::Debug + use<> {
     let backends = BackendChoice(text);

@@ -26,7 +26,6 @@ pub(crate) fn memory_limit() -> Option<usize> {
 }
 
 /// What the cgroup that has the [`memory_limit`] is charged for and cannot reclaim.
-#[allow(dead_code)]
 pub(crate) fn memory_charged() -> Option<usize> {
     MEMORY.with(|group| group.locate(&"", "memory")?.charged()).ok()??.try_into().ok()
 }

@@ -10,7 +10,6 @@ mod machine;
 mod residence;
 mod sysfs;
 
-#[allow(unused_imports)]
 pub(crate) use cgroup::{memory_charged, memory_limit, resolve};
 pub use error::{ConfineError, NodeError, NodeProblem};
 pub use groups::CpuGroup;

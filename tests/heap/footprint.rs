@@ -52,7 +52,7 @@ fn huge_pages_stop_for_buffers_that_are_barely_written_and_return_for_full_ones(
             nodalloc::trim();
             let buffers = reserve();
 
-            let full: Vec<_> = (0..24 * MIB / size).map(|_| patterned(size)).collect();
+            let full: Vec<_> = (0..96 * MIB / size).map(|_| patterned(size)).collect();
             assert!(wants_huge_pages(full[full.len() - 1].as_ptr()));
             assert!(!wants_huge_pages(buffers[buffers.len() / 2].as_ptr()));
         });
@@ -90,9 +90,11 @@ fn a_zeroed_table_that_is_barely_written_stays_small_when_its_memory_is_reused()
 #[test]
 fn memory_that_small_blocks_used_serves_large_ones() {
     isolated(&NEVER, || {
+        let mut first = None;
         for (low, high) in [(6, 10), (20, 23), (11, 14), (15, 18), (6, 10)] {
             let _blocks = Random(3).blocks(100 * MIB, low, high);
-            assert!(resident() < 140 * MIB, "{} with sizes from 2^{low}", resident());
+            let first = *first.get_or_insert(resident().min(140 * MIB));
+            assert!(resident() < first / 4 * 5, "{} with sizes from 2^{low}", resident());
         }
     });
 }

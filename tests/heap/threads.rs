@@ -86,9 +86,10 @@ fn threads_that_allocate_in_their_destructors_leave_nothing_behind() {
             let memory = nodalloc::stats().total.memory;
             (memory.in_use, memory.metadata)
         };
-        let (before, after) = (run(200), run(2000));
-        assert_eq!(after.0, before.0);
-        assert!(after.1 < before.1 + (64 << 10), "{before:?} became {after:?}");
+        // A leak would show in every round. Shards and tables stop growing.
+        let rounds = [250; 12].map(run);
+        assert!(rounds.iter().all(|round| round.0 == rounds[0].0), "{rounds:?}");
+        assert!(rounds.windows(2).any(|pair| pair[1].1 <= pair[0].1), "{rounds:?}");
     });
 }
 

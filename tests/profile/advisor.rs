@@ -104,7 +104,12 @@ fn a_limit_that_is_near_because_of_survivors_gets_their_remedy() {
 fn sizes_that_never_repeat_thrash_a_pool() {
     isolated(&[("NODALLOC_BACKEND", "pool")], || {
         let mut random = Random(1);
-        (0..3000).for_each(|_| drop(black_box(Vec::<u8>::with_capacity(random.size(22, 29)))));
+        let state = nodalloc::ProcessState::global();
+        let pool = state.allocator(state.topology().home_node()).unwrap();
+        for _ in 0..3000 {
+            let size = random.size(22, 29);
+            drop(black_box(allocator_api2::vec::Vec::<u8, _>::with_capacity_in(size, &pool)));
+        }
         assert_eq!(problems(), [Problem::PoolThrashing]);
     });
 }

@@ -121,7 +121,6 @@ pub(crate) fn stats() -> Vec<ArenaStats> {
 }
 
 /// The free bytes that [`release`] could give back. It takes each arena's lock.
-#[allow(dead_code, reason = "for the reclaim passes")]
 pub(crate) fn retained() -> usize {
     sum_over_reclaimable(|arena, _| arena.retained())
 }
