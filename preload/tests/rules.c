@@ -114,7 +114,6 @@ static size_t resident(void) {
 static void tuning(void) {
     enum { COUNT = 64 << 10 };
     static char *blocks[COUNT];
-    CHECK(mallopt(M_ARENA_MAX, 1) == 0);
     size_t before = mallinfo2().uordblks;
     for (int at = 0; at < COUNT; at++) blocks[at] = memset(malloc(1000), 5, 1000);
     struct mallinfo2 full = mallinfo2();

@@ -3,6 +3,7 @@
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
+use core::time::Duration;
 
 use super::route::Target;
 use super::start;
@@ -136,13 +137,7 @@ fn allocate_observed(
     let has_owner = for_scope != 0 || payer == Payer::Caller;
     // The fast path frees a small block without the page map, and the system's are not on it.
     let is_unseen = SizeClass::small(layout).is_some() || origin.heap().is_none();
-    let twin = match (for_site, has_owner && is_unseen) {
-        (1.., _) => twin_of(origin, Role::sampling),
-        (_, true) => twin_of(origin, Role::scoping).inspect(|twin| {
-            LatestTwin::set(usize::from(origin.id().0) << u16::BITS | usize::from(twin.id().0));
-        }),
-        _ => None,
-    };
+    let twin = twin_for(origin, for_site > 0, has_owner && is_unseen);
     if has_owner && is_unseen && twin.is_none() {
         return Ok(None);
     }
@@ -161,15 +156,30 @@ fn allocate_observed(
     };
     sampler.follow_budget();
     let Some(block) = block? else { return Ok(None) };
-    let address = block.start.as_ptr() as usize;
+    note_block(source, block.start.as_ptr() as usize, size, for_site);
+    reclaim::note_visit(cache_of(thread, origin));
+    Ok(Some(block))
+}
+
+#[inline(never)]
+fn twin_for(origin: Origin, is_sampled: bool, is_owned: bool) -> Option<Origin> {
+    match (is_sampled, is_owned) {
+        (true, _) => twin_of(origin, Role::sampling),
+        (_, true) => twin_of(origin, Role::scoping).inspect(|twin| {
+            LatestTwin::set(usize::from(origin.id().0) << u16::BITS | usize::from(twin.id().0));
+        }),
+        _ => None,
+    }
+}
+
+#[inline(never)]
+fn note_block(source: Origin, address: usize, size: usize, weight: usize) {
     if source.has_stacks() {
-        sys::keeping_errno(|| samples::remember(address, size, for_site));
+        sys::keeping_errno(|| samples::remember(address, size, weight));
     }
     if Watchers::now().has(Watcher::EveryCall) {
         allocated(address, usable_size(address, size));
     }
-    reclaim::note_visit(cache_of(thread, origin));
-    Ok(Some(block))
 }
 
 /// The heap for the sampled blocks of `origin`.
@@ -299,6 +309,12 @@ fn timed<R>(path: SlowPath, size: usize, work: impl FnOnce() -> R) -> R {
     }
     let start = sys::now();
     let result = work();
+    note_time(path, size, start, (is_traced, is_sampling));
+    result
+}
+
+#[inline(never)]
+fn note_time(path: SlowPath, size: usize, start: Duration, (is_traced, is_sampling): (bool, bool)) {
     let took = sys::now().saturating_sub(start);
     sys::keeping_errno(|| {
         if is_sampling {
@@ -311,5 +327,4 @@ fn timed<R>(path: SlowPath, size: usize, work: impl FnOnce() -> R) -> R {
             history::record(start);
         }
     });
-    result
 }

@@ -298,10 +298,9 @@ impl PageHeap {
             let padding = if is_dear { 0 } else { align % EXTENT_UNIT };
             return Some((Layout::from_size_align(size + padding, align).ok()?, 0));
         }
-        // The first offset is as random as our own address.
-        let offset = (TURN.fetch_add(1, Relaxed) + (&raw const TURN).addr() / EXTENT_UNIT)
-            .wrapping_mul(align)
-            % EXTENT_UNIT;
+        // The first offset is random, since the kernel aligns the mapping to a huge page.
+        let turn = TURN.fetch_add(1, Relaxed) + usize::from(sys::layout_random().u16(..));
+        let offset = turn.wrapping_mul(align) % EXTENT_UNIT;
         let size = (size + offset).next_multiple_of(HUGE_PAGE);
         Some((Layout::from_size_align(size, align.max(sys::page_size())).ok()?, offset))
     }

@@ -28,6 +28,12 @@ impl Segment {
     pub(super) fn range(&self) -> Range<usize> {
         self.start..self.start + self.layout.size()
     }
+
+    #[inline(never)]
+    fn log_mapping(&self) {
+        let (owner, address, size) = (MAPPINGS, self.start, Bytes(self.layout.size()));
+        debug::emit(Event::RegionMapped { owner, address, size });
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -63,8 +69,7 @@ impl SegmentSource {
         let (segment, is_fresh) = attempt(shaped(block.size().max(step), HUGE_PAGE))
             .or_else(|| attempt(shaped(block.size(), sys::page_size())))?;
         if self.is_kernel() {
-            let (owner, address, size) = (MAPPINGS, segment.start, Bytes(segment.layout.size()));
-            debug::emit(Event::RegionMapped { owner, address, size });
+            segment.log_mapping();
         }
         Some((segment, is_fresh))
     }

@@ -156,19 +156,25 @@ pub(crate) fn name_mapping(start: usize, size: usize) {
     }
 }
 
+fn on_the_first_stack() -> u64 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::getauxval(libc::AT_RANDOM) }
+}
+
+/// The same numbers at each call. They follow from where the kernel has put the loader's data and
+/// our own, so they are as random as those, and repeat under a debugger as those do.
+pub(crate) fn layout_random() -> fastrand::Rng {
+    let ours = (next_window as *const ()).addr() as u64;
+    fastrand::Rng::with_seed(on_the_first_stack() ^ ours.rotate_left(24))
+}
+
 /// An address in a window that is probably empty, as a hint for [`map`]. Nothing is reserved, so
 /// it works under `ulimit -v`. The kernel fills the address space from the stack down, and takes
 /// a long time to come this far. After the last window the first comes again.
-///
-/// The window and the offset in it follow from where the kernel has put the loader's data and our
-/// own. So they are as random as those, and repeat under a debugger as those do.
 pub(crate) fn next_window() -> usize {
     static TAKEN: AtomicUsize = AtomicUsize::new(0);
     const LEFT_TO_THE_KERNEL: usize = 8;
-    // SAFETY: the call has no preconditions.
-    let on_the_stack = unsafe { libc::getauxval(libc::AT_RANDOM) };
-    let seed = on_the_stack ^ ((&raw const TAKEN).addr() as u64).rotate_left(24);
-    let mut random = fastrand::Rng::with_seed(seed);
+    let (on_the_stack, mut random) = (on_the_first_stack(), layout_random());
     let windows = (on_the_stack as usize >> WINDOW_SHIFT).saturating_sub(LEFT_TO_THE_KERNEL);
     let turn = TAKEN.fetch_add(1, Relaxed) + usize::from(random.u16(..));
     let offset = random.usize(..(3 << WINDOW_SHIFT) / 4 / HUGE_PAGE) * HUGE_PAGE;

@@ -86,6 +86,11 @@ impl PageProbe {
 
 pub(crate) fn advise_huge(_start: usize, _size: usize, _huge: bool) {}
 
+/// Blocks are as random as the system allocator makes them.
+pub(crate) fn layout_random() -> fastrand::Rng {
+    fastrand::Rng::with_seed(0)
+}
+
 pub(crate) fn next_window() -> usize {
     0
 }

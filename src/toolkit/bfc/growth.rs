@@ -1,4 +1,6 @@
 //! What a request does when no chunk fits: grow, make room under the limit, wait, and then fail.
+//!
+//! Side branches are not inlined, to keep their frames off the deepest stack of an allocation.
 
 use core::time::Duration;
 
@@ -74,6 +76,7 @@ impl<S: Source> Inner<S> {
         }
     }
 
+    #[inline(never)]
     fn await_in_flight(&self, state: &mut Guard<'_, State>, deadline: Duration) -> bool {
         if !state.in_flight.mapping.others() && !state.in_flight.discarding.others() {
             return false;
@@ -132,6 +135,7 @@ impl<S: Source> Inner<S> {
     }
 
     /// The lowest gap where a region, with the free chunks beside it, has room for the block.
+    #[inline(never)]
     fn adjoining_site(&self, state: &State, size: usize, align: usize) -> Option<Site> {
         let home = state.home.filter(|_| self.contiguous)?;
         let sites = state.chunks.openings().filter_map(|opening| {
@@ -258,6 +262,7 @@ impl<S: Source> Inner<S> {
     }
 
     /// Makes a new region free memory, or else gives it back.
+    #[inline(never)]
     fn adopt(&self, state: &mut Guard<'_, State>, region: Region) -> Result<(), Cause> {
         // The advice comes first, while no other thread can touch the region.
         if self.source.can.huge_page_advice {

@@ -113,17 +113,23 @@ impl Mapped {
                 let refusal = Refusal::new("the kernel will not bind memory to those nodes");
                 return Err(refusal.with_os_error(number));
             };
-            static LOGGED: AtomicBool = AtomicBool::new(false);
-            if !LOGGED.swap(true, Relaxed) {
-                let problem = "the kernel or a system call filter forbids mbind";
-                let remedy = "first touch places pages";
-                debug::emit(Event::Fallback { node: Some(node), problem, remedy });
-            }
+            log_first_touch(node);
         }
         sys::name_mapping(address, size);
         // Under `Auto` a range has small pages until its arena asks for huge ones.
         sys::advise_huge(address, size, self.huge == HugePages::Always);
         Ok(())
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn log_first_touch(node: NodeId) {
+    static LOGGED: AtomicBool = AtomicBool::new(false);
+    if !LOGGED.swap(true, Relaxed) {
+        let problem = "the kernel or a system call filter forbids mbind";
+        let remedy = "first touch places pages";
+        debug::emit(Event::Fallback { node: Some(node), problem, remedy });
     }
 }
 
