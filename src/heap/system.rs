@@ -60,7 +60,10 @@ pub(super) fn allocate(layout: Layout, zeroed: bool) -> Option<Block> {
 /// As [`GlobalAlloc::dealloc`], for a block of the system allocator that has been charged.
 pub(crate) unsafe fn deallocate(block: *mut u8, layout: Layout) {
     // SAFETY: the block is the system's, with this layout.
-    charge(layout.size(), 0, || Some(unsafe { System.dealloc(block, layout) }));
+    charge(layout.size(), 0, || unsafe {
+        System.dealloc(block, layout);
+        Some(())
+    });
 }
 
 /// # Safety

@@ -1,6 +1,6 @@
 //! Setting the process's limits. One that is a share of the cgroup's follows that as it changes.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU64, Ordering::*};
 use core::time::Duration;
 
 use super::timer::Timer;
@@ -12,9 +12,12 @@ use crate::process::Config;
 use crate::thread_cache::with_reentry_guard;
 use crate::topology::{self, Topology};
 
+/// The sign of a percentage, which is never negative.
+const IS_SHARE: u64 = 1 << 63;
+
 struct Setting {
-    /// The bits of the percentage, or 0 if the limit is none.
-    share: AtomicU64,
+    /// So many bytes, 0 for no limit, or the bits of a percentage with [`IS_SHARE`].
+    value: AtomicU64,
     apply: fn(Option<usize>),
 }
 
@@ -31,25 +34,39 @@ static SETTINGS: [&Setting; 3] = [&HARD, &SOFT, &PER_NODE];
 
 impl Setting {
     const fn new(apply: fn(Option<usize>)) -> Self {
-        Self { share: AtomicU64::new(0), apply }
+        Self { value: AtomicU64::new(0), apply }
     }
 
     fn set(&self, limit: Option<Limit>) {
-        let share = if let Some(Limit::Percent(percent)) = limit { percent } else { 0.0 };
-        self.share.store(share.to_bits(), Relaxed);
-        (self.apply)(limit.map(topology::resolve));
+        let value = match limit.unwrap_or(Limit::NONE) {
+            Limit::Bytes(bytes) => (bytes as u64).min(IS_SHARE - 1),
+            Limit::Percent(percent) => percent.to_bits() | IS_SHARE,
+        };
+        self.value.swap(value, AcqRel);
+        self.settle(value);
     }
 
     fn is_share(&self) -> bool {
-        self.share.load(Relaxed) != 0
+        self.value.load(Relaxed) >= IS_SHARE
     }
 
     fn follow(&self) {
-        if let share @ 1.. = self.share.load(Relaxed) {
-            let bytes = topology::resolve(Limit::Percent(f64::from_bits(share)));
-            // Reading takes a while, and the program may have set another limit meanwhile.
-            if self.share.load(Relaxed) == share {
-                (self.apply)(Some(bytes));
+        if let value @ IS_SHARE.. = self.value.load(Relaxed) {
+            self.settle(value);
+        }
+    }
+
+    /// Applies `value`, and then any that another thread has set meanwhile, so the newest stands.
+    fn settle(&self, mut value: u64) {
+        loop {
+            (self.apply)(match value {
+                0 => None,
+                1..IS_SHARE => Some(value as usize),
+                _ => Some(topology::resolve(Limit::Percent(f64::from_bits(value - IS_SHARE)))),
+            });
+            match self.value.compare_exchange(value, value, AcqRel, Acquire) {
+                Ok(_) => return,
+                Err(newer) => value = newer,
             }
         }
     }

@@ -109,6 +109,10 @@ pub(crate) fn start_scavenger() {
         set_is_present(true);
         if !sys::spawn(c"nodalloc-idle", scavenge) {
             forget_thread();
+            // Another thread may have left a run to the one that did not start.
+            if RELIEF_IS_WANTED.swap(false, SeqCst) {
+                pressure::run_here();
+            }
             let (problem, remedy) = ("cannot start a thread", "slow paths release idle memory");
             if !HAS_FAILED.swap(true, Relaxed) {
                 debug::emit(Event::Fallback { node: None, problem, remedy });

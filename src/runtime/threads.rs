@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::services;
 use crate::heap::{system, table};
+use crate::observe::profile;
 use crate::reclaim;
 use crate::sys::sync::OnceLock;
 use crate::sys::{self, ExitHook, thread_slot};
@@ -63,7 +64,7 @@ pub(crate) fn start_ours() {
     sys::keeping_errno(|| {
         services::start_threads();
         reclaim::start_scavenger();
-        crate::observe::profile::start_hook_thread();
+        profile::start_hook_thread();
     });
 }
 
@@ -73,6 +74,7 @@ extern "C" fn on_exit(_: *mut core::ffi::c_void) {
     }
     Stage::set(EXITED);
     threads::note_exit();
+    profile::note_thread_exit();
     reclaim::note_thread_exit();
 }
 
@@ -82,8 +84,8 @@ fn retire(retired: Retired) {
         Some(heap) => _ = heap.remote_frees.fetch_add(cache.remote_frees.load(Relaxed), Relaxed),
         None => _ = system::charge(cache.credit.load(Relaxed), 0, || Some(())),
     }
-    // SAFETY: the blocks have left a bin of this heap and class.
     retired.destroy(|class, blocks| {
+        // SAFETY: the blocks have left a bin of this heap and class.
         _ = heap.inspect(|heap| unsafe { heap.deallocate_idle(class, blocks) })
     });
 }

@@ -1,6 +1,8 @@
 //! Running rare, deep work on a stack of our own, since an allocation's caller may have little.
 
 /// Runs `work`, which must not unwind, with plenty of stack. `None` if there is no memory for that.
+///
+/// Signals wait meanwhile. A garbage collector's handler would scan from here to the thread's stack.
 pub(crate) fn on_large_stack<R, F: FnOnce() -> R>(work: F) -> Option<R> {
     /// As much as a thread of Rust's has, since factories and sources are the user's code.
     const SIZE: usize = 2 << 20;
@@ -15,7 +17,8 @@ pub(crate) fn on_large_stack<R, F: FnOnce() -> R>(work: F) -> Option<R> {
     // is kept in the frame pointer, which calls preserve, so that backtraces pass through as well.
     unsafe {
         if super::make_accessible(base + page, SIZE - page).is_ok() {
-            switch((&raw mut call).cast(), enter::<R, F> as *const (), base + SIZE);
+            super::with_signals_blocked(super::ALL_SIGNALS, || {
+ switch((&raw mut call).cast(), enter::<R, F> as *const (), base + SIZE)});
         }
         super::unmap(base, SIZE);
     }

@@ -190,7 +190,7 @@ fn reserved(seed: u64, merges: bool) -> [usize; 2] {
         }
         queue.reach(point.saturating_sub(200));
     }
-    assert_eq!(queue.waits(), []);
+    assert!(queue.waits().is_empty());
     [arena.stats().peak_reserved, plain.stats().peak_reserved]
 }
 

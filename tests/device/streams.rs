@@ -31,7 +31,7 @@ fn another_stream_gets_a_block_once_its_own_point_has_passed() {
     assert_eq!(second.alloc(MIB, 1).unwrap().address(), 0);
     assert_eq!((arena.stats().reserved, arena.pending()), (2 * MIB, MIB));
     assert_eq!(second.alloc(MIB, 1).unwrap().address(), 2 * MIB);
-    assert_eq!(queue.waits(), []);
+    assert!(queue.waits().is_empty());
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn bad_requests_and_foreign_blocks_are_refused_without_waiting() {
     assert_eq!(cause(usize::MAX, 1), Cause::Overflow);
     assert_eq!(cause(3 * MIB, 1), Cause::TooLarge);
     assert_eq!(stream.free(other.host().alloc(1, 1).unwrap(), 1), Err(Misuse::Foreign(0)));
-    assert_eq!(queue.waits(), []);
+    assert!(queue.waits().is_empty());
 }
 
 #[test]

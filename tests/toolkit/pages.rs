@@ -141,7 +141,7 @@ fn huge_pages_go_to_large_unzeroed_blocks_until_they_are_released() {
         arena.trim();
         assert_eq!(taken(), [false]);
         arena.allocate_zeroed(Layout::from_size_align(8 * MIB, 1).unwrap()).unwrap();
-        assert_eq!(taken(), []);
+        assert!(taken().is_empty());
 
         let pool = nodalloc::Pool::builder().source(source()).build().unwrap();
         let _buffers = [64 * KIB, 4 * MIB].map(|size| lease(&pool, size));

@@ -113,7 +113,7 @@ pub unsafe fn free_sized(block: *mut u8, size: usize) {
     // SAFETY: the caller gives up the block, if it is not null.
     unsafe {
         check_size(block, size);
-        free(block);
+        (operators().free)(block);
     }
 }
 

@@ -1,16 +1,17 @@
 //! C++'s `new` and `delete`.
 //!
 //! A program may replace the basic forms, and the others must then reach its versions. So those
-//! forward through [`operators`]. The `nothrow` forms have to catch what a new-handler throws,
-//! which only C++ can: the C++ runtime's own do that, around a call to ours.
+//! forward through [`operators`]. Every form is defined, or a program that is linked with another
+//! allocator would get that one's blocks from some and give them to ours.
 
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 use super::{MIN_ALIGN, check_size, memalign, pop};
 use crate::base::units::Bytes;
 use crate::runtime::hardened;
-pub use crate::sys::c::operators;
+pub use crate::sys::c::{CatchingNew, operators};
 use crate::sys::{self, c};
+use crate::thread_cache::with_reentry_guard;
 
 #[inline(always)]
 pub fn new(size: usize) -> *mut u8 {
@@ -25,11 +26,32 @@ pub fn new_aligned(size: usize, align: usize) -> *mut u8 {
         if !block.is_null() {
             return block;
         }
-        match crate::thread_cache::with_reentry_guard(c::new_handler) {
+        match with_reentry_guard(c::new_handler) {
             // SAFETY: neither a new-handler nor the function that throws has preconditions.
             Some(handler) => unsafe { handler() },
             None => sys::die(format_args!("new has no {}, and no C++ runtime", Bytes(size))),
         }
+    }
+}
+
+/// A `nothrow` form. Only C++ can catch what a new-handler or the program's own `new` throws, so
+/// wherever one of those is called, `catching` does it.
+#[inline(always)]
+pub fn new_nothrow(
+    size: usize,
+    align: usize,
+    catching: &CatchingNew,
+    throwing: impl FnOnce() -> *mut u8,
+) -> *mut u8 {
+    let is_ours = c::operators_are_ours();
+    let block = if is_ours { memalign(align, size) } else { ptr::null_mut() };
+    if !block.is_null() {
+        return block;
+    }
+    match with_reentry_guard(|| catching.find()) {
+        Some(catching) => catching(size, align),
+        None if is_ours => block,
+        None => throwing(),
     }
 }
 

@@ -28,12 +28,18 @@ macro_rules! __define_malloc {
 
             type Block = *mut u8;
 
+            static NEW: CatchingNew = CatchingNew::named(c"_ZnwmRKSt9nothrow_t");
+            static NEW_ARRAY: CatchingNew = CatchingNew::named(c"_ZnamRKSt9nothrow_t");
+            static NEW_ALIGNED: CatchingNew = CatchingNew::named(c"_ZnwmSt11align_val_tRKSt9nothrow_t");
+            static NEW_ALIGNED_ARRAY: CatchingNew =
+                CatchingNew::named(c"_ZnamSt11align_val_tRKSt9nothrow_t");
+
             $crate::__export! { "C"
                 ["malloc", "__libc_malloc"] (size: usize) -> Block = malloc(size);
                 ["calloc", "__libc_calloc"] (count: usize, size: usize) -> Block = calloc(count, size);
                 ["realloc", "__libc_realloc"] (block: Block, size: usize) -> Block = realloc(block, size);
                 ["reallocarray"] (block: Block, count: usize, size: usize) -> Block =
-                    realloc(block, count.saturating_mul(size));
+                    (operators().realloc)(block, count.saturating_mul(size));
                 ["free", "cfree", "__libc_free"] (block: Block) -> () = free(block);
                 ["free_sized"] (block: Block, size: usize) -> () = free_sized(block, size);
                 ["free_aligned_sized"] (block: Block, _align: usize, size: usize) -> () =
@@ -64,6 +70,12 @@ macro_rules! __define_malloc {
                     (sized(block, size).delete_aligned)(block, align);
                 ["_ZdaPvmSt11align_val_t"] (block: Block, size: usize, align: usize) -> () =
                     (sized(block, size).delete_aligned_array)(block, align);
+                ["_ZdlPvRKSt9nothrow_t"] (block: Block) -> () = (operators().delete)(block);
+                ["_ZdaPvRKSt9nothrow_t"] (block: Block) -> () = (operators().delete_array)(block);
+                ["_ZdlPvSt11align_val_tRKSt9nothrow_t"] (block: Block, align: usize) -> () =
+                    (operators().delete_aligned)(block, align);
+                ["_ZdaPvSt11align_val_tRKSt9nothrow_t"] (block: Block, align: usize) -> () =
+                    (operators().delete_aligned_array)(block, align);
             }
             $crate::__export! { "C-unwind"
                 ["_Znwm"] (size: usize) -> Block = new(size);
@@ -71,6 +83,16 @@ macro_rules! __define_malloc {
                 ["_ZnwmSt11align_val_t"] (size: usize, align: usize) -> Block = new_aligned(size, align);
                 ["_ZnamSt11align_val_t"] (size: usize, align: usize) -> Block =
                     (operators().new_aligned)(size, align);
+                ["_ZnwmRKSt9nothrow_t"] (size: usize) -> Block =
+                    new_nothrow(size, 1, &NEW, || (operators().new)(size));
+                ["_ZnamRKSt9nothrow_t"] (size: usize) -> Block =
+                    new_nothrow(size, 1, &NEW_ARRAY, || (operators().new_array)(size));
+                ["_ZnwmSt11align_val_tRKSt9nothrow_t"] (size: usize, align: usize) -> Block =
+                    new_nothrow(size, align, &NEW_ALIGNED, || (operators().new_aligned)(size, align));
+                ["_ZnamSt11align_val_tRKSt9nothrow_t"] (size: usize, align: usize) -> Block =
+                    new_nothrow(size, align, &NEW_ALIGNED_ARRAY, || {
+                        (operators().new_aligned_array)(size, align)
+                    });
             }
             $crate::__hook_into_libc!(start_heap, register_atfork, call_unwinder, create_thread);
             $crate::__define_extensions!();

@@ -138,8 +138,12 @@ impl CentralCache {
     fn own_group(&self) -> Option<&Group> {
         let index = own_group().index();
         // SAFETY: zeroes are a group without slabs, and only its index is then written.
-        let add =
-            || unsafe { self.groups.add(index, |group| Some((*group.as_ptr()).index = index)) };
+        let add = || unsafe {
+            self.groups.add(index, |group| {
+                (*group.as_ptr()).index = index;
+                Some(())
+            })
+        };
         self.groups.get(index).or_else(add)
     }
 

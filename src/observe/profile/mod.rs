@@ -32,7 +32,7 @@ pub use ledger::Usage;
 pub(crate) use ledger::{Line, Map};
 pub(crate) use picking::{Pick, Sampler};
 pub use scopes::{BudgetError, Entered, Reservation, Scope, ScopeHook, last_refusal, scope};
-pub(crate) use scopes::{Label, charge, note_pressure, start_hook_thread};
+pub(crate) use scopes::{Label, charge, note_pressure, note_thread_exit, start_hook_thread};
 pub use threads::{ThreadBytes, ThreadUsage, thread_bytes, threads};
 
 use crate::sys::{ForkPhase, Lock};

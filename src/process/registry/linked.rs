@@ -50,7 +50,7 @@ macro_rules! register_factory {
 #[macro_export]
 macro_rules! register_visitor {
     ($visitor:expr $(,)?) => {
-        $crate::__link!(LINKED_VISITORS, &'static dyn $crate::toolkit::source::Visitor, &$visitor);
+        $crate::__link!(LINKED_VISITORS, &'static dyn $crate::source::Visitor, &$visitor);
     };
 }
 

@@ -18,7 +18,8 @@ pub(crate) fn set_errno(error: c_int) {
     unsafe { libc::__errno_location().write(error) }
 }
 
-/// C++'s symbols as the loader has bound them: the program's own, where it replaces ours.
+/// The functions that others are made of, as the loader has bound them: the program's own, or an
+/// earlier library's, where those replace ours.
 #[repr(C)]
 #[allow(missing_docs)]
 pub struct Operators {
@@ -28,8 +29,10 @@ pub struct Operators {
     pub delete_array: unsafe extern "C" fn(*mut u8),
     pub delete_aligned: unsafe extern "C" fn(*mut u8, usize),
     pub delete_aligned_array: unsafe extern "C" fn(*mut u8, usize),
-    new_array: usize,
-    new_aligned_array: usize,
+    pub new_array: unsafe extern "C-unwind" fn(usize) -> *mut u8,
+    pub new_aligned_array: unsafe extern "C-unwind" fn(usize, usize) -> *mut u8,
+    pub realloc: unsafe extern "C" fn(*mut u8, usize) -> *mut u8,
+    pub free: unsafe extern "C" fn(*mut u8),
     get_new_handler: Option<NonNull<c_void>>,
     throw_bad_alloc: Option<NonNull<c_void>>,
 }
@@ -44,7 +47,7 @@ pub fn operators() -> &'static Operators {
     unsafe { &nodalloc_operators }
 }
 
-/// Whether the program has replaced none of [`operators`].
+/// Whether the program has replaced none of C++'s [`operators`].
 pub(crate) fn operators_are_ours() -> bool {
     unsafe extern "C" {
         static __ehdr_start: u8;
@@ -55,26 +58,51 @@ pub(crate) fn operators_are_ours() -> bool {
     let new = [all.new as usize, all.new_aligned as usize];
     let delete = [all.delete, all.delete_array].map(|it| it as usize);
     let aligned = [all.delete_aligned, all.delete_aligned_array].map(|it| it as usize);
-    [new, [all.new_array, all.new_aligned_array], delete, aligned]
-        .as_flattened()
-        .iter()
-        .all(|address| ours.contains(address))
+    let array = [all.new_array as usize, all.new_aligned_array as usize];
+    [new, array, delete, aligned].as_flattened().iter().all(|address| ours.contains(address))
+}
+
+/// The C++ runtime's own definition of `name`. The next one in the loader's order will not do, since
+/// it may be another allocator's. It may allocate.
+fn in_runtime(name: &CStr) -> Option<NonNull<c_void>> {
+    [c"libstdc++.so.6", c"libc++.so.1"].into_iter().find_map(|runtime| {
+        // SAFETY: nothing new is loaded, and the handle is never closed.
+        unsafe {
+            let runtime = libc::dlopen(runtime.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            NonNull::new(libc::dlsym(NonNull::new(runtime)?.as_ptr(), name.as_ptr()))
+        }
+    })
+}
+
+/// One of the C++ runtime's `nothrow` forms of `new`, which call the throwing form and catch.
+pub struct CatchingNew(&'static CStr, AtomicPtr<c_void>);
+
+impl CatchingNew {
+    /// The form with this mangled name.
+    pub const fn named(name: &'static CStr) -> Self {
+        Self(name, AtomicPtr::new(ptr::null_mut()))
+    }
+
+    /// It takes the size and the alignment. The tag, which follows or stands in place of the
+    /// alignment, is never read. `None` without a shared C++ runtime. It may allocate.
+    pub(crate) fn find(&self) -> Option<extern "C" fn(usize, usize) -> *mut u8> {
+        if self.1.load(Relaxed).is_null() {
+            self.1.store(in_runtime(self.0)?.as_ptr(), Relaxed);
+        }
+        // SAFETY: every `nothrow` form can be called so.
+        unsafe {
+            transmute::<*mut c_void, Option<extern "C" fn(usize, usize) -> *mut u8>>(
+                self.1.load(Relaxed),
+            )
+        }
+    }
 }
 
 /// What to call when `new` finds no room: the program's handler, or a function that throws
 /// `std::bad_alloc`. `None` without a C++ runtime. It may allocate.
 pub(crate) fn new_handler() -> Option<NewHandler> {
     // A runtime that came with a plug-in was not there when the table was filled in.
-    let find = |linked: Option<NonNull<c_void>>, name: &CStr| {
-        let in_runtime = |runtime: &CStr| {
-            // SAFETY: nothing new is loaded, and the handle is never closed.
-            unsafe {
-                let runtime = libc::dlopen(runtime.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-                NonNull::new(libc::dlsym(NonNull::new(runtime)?.as_ptr(), name.as_ptr()))
-            }
-        };
-        linked.or_else(|| [c"libstdc++.so.6", c"libc++.so.1"].into_iter().find_map(in_runtime))
-    };
+    let find = |linked: Option<NonNull<c_void>>, name| linked.or_else(|| in_runtime(name));
     let get = find(operators().get_new_handler, c"_ZSt15get_new_handlerv");
     // SAFETY: these are the types that C++ gives the two functions.
     unsafe {
@@ -194,6 +222,7 @@ macro_rules! __hook_into_libc {
                 ".quad _Znwm, _ZnwmSt11align_val_t",
                 ".quad _ZdlPv, _ZdaPv, _ZdlPvSt11align_val_t, _ZdaPvSt11align_val_t",
                 ".quad _Znam, _ZnamSt11align_val_t",
+                ".quad realloc, free",
                 ".quad _ZSt15get_new_handlerv, _ZSt17__throw_bad_allocv",
                 ".popsection",
             );

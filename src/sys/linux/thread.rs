@@ -40,10 +40,13 @@ pub(crate) fn heavy_fence() -> bool {
 }
 
 /// For [`with_signals_blocked`].
-pub(super) const ALL_SIGNALS: &[libc::c_int] = &[];
+pub(in crate::sys) const ALL_SIGNALS: &[libc::c_int] = &[];
 
 /// Runs `work` with `signals` blocked on this thread, beside those that are already.
-pub(super) fn with_signals_blocked<R>(signals: &[libc::c_int], work: impl FnOnce() -> R) -> R {
+pub(in crate::sys) fn with_signals_blocked<R>(
+    signals: &[libc::c_int],
+    work: impl FnOnce() -> R,
+) -> R {
     // SAFETY: these are plain C data, for which zero is valid. It is the empty set.
     let (mut set, mut before) = unsafe { mem::zeroed() };
     // SAFETY: every pointer is to a local.

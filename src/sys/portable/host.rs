@@ -96,7 +96,9 @@ pub(crate) fn at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: e
 
 /// Nothing runs at load here.
 macro_rules! at_load {
-    ($function:path) => {};
+    ($function:path) => {
+        const _: extern "C" fn() = $function;
+    };
 }
 
 pub(crate) use at_load;

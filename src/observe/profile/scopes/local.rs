@@ -69,6 +69,13 @@ fn create() {
     });
 }
 
+/// Keeps an exiting thread from making a `Local`, since its exit hook may no longer be called.
+pub(crate) fn note_thread_exit() {
+    if ScopeLocal::get() == 0 {
+        ScopeLocal::set(EXITED);
+    }
+}
+
 extern "C" fn on_exit(_: *mut core::ffi::c_void) {
     let own = ScopeLocal::get();
     ScopeLocal::set(EXITED);

@@ -24,6 +24,7 @@ pub use entered::Entered;
 pub(super) use entered::{is_inside, is_tight};
 pub use hooks::ScopeHook;
 pub(crate) use hooks::{note_pressure, start_hook_thread};
+pub(crate) use local::note_thread_exit;
 pub(crate) use record::Label;
 pub use record::Scope;
 pub use refusal::{BudgetError, last_refusal};

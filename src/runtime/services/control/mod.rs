@@ -4,8 +4,8 @@
 //!    and nobody can take the name first. Clients find it in `/proc/PID/net/unix`.
 //! 2. The *listener* thread has a descriptor table of its own. The program cannot see, close or
 //!    reuse its descriptors, and children do not inherit them.
-//! 3. Trimming and limits can run the program's callbacks, which need the program's descriptors.
-//!    The listener hands those requests to the *worker* thread, which shares them.
+//! 3. Trimming, limits and the figures of the program's own back ends run its callbacks, which need
+//!    its descriptors. The listener hands those requests to the *worker* thread, which shares them.
 //! 4. The worker starts first and ends last. Whichever thread of a process ends last runs its exit
 //!    handlers, and those too need the program's descriptors.
 //! 5. Both threads allocate behind the re-entry guard, so they work when the heap is at its limit.
@@ -23,9 +23,10 @@ use std::hash::RandomState;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::{io, panic, thread};
 
-use request::{Change, Request};
+use request::Request;
 use server::Reply;
 
+use crate::process;
 use crate::sys::{self, socket, socket::KernelThread};
 use crate::thread_cache::{self, with_reentry_guard};
 
@@ -44,7 +45,7 @@ struct Link {
 }
 
 enum Message {
-    Apply(Change),
+    Request(Request),
     Ending(KernelThread, io::Result<()>),
 }
 
@@ -79,7 +80,7 @@ extern "C" fn work() {
     }
 }
 
-/// Starts the listener, and applies its changes until it has ended.
+/// Starts the listener, and serves its requests until it has ended.
 fn serve_listener() -> io::Result<()> {
     let (messages, replies) = with_reentry_guard(|| {
         let (to_listener, replies) = sync_channel(1);
@@ -90,8 +91,11 @@ fn serve_listener() -> io::Result<()> {
     })?;
     while let Ok(message) = with_reentry_guard(|| messages.recv()) {
         match message {
-            Message::Apply(change) => {
-                let reply = catching(|| answer::apply(change));
+            Message::Request(request) => {
+                let reply = catching(|| match request {
+                    Request::Ask(question) => with_reentry_guard(|| answer::ask(question)),
+                    Request::Apply(change) => answer::apply(change),
+                });
                 drop(with_reentry_guard(|| replies.send(reply)));
             }
             Message::Ending(listener, outcome) => {
@@ -110,9 +114,9 @@ extern "C" fn listen() {
         // SAFETY: the worker has stored a box for this thread, and starts no other listener.
         let link = unsafe { Box::from_raw(NEW_LINK.swap(ptr::null_mut(), Acquire)) };
         let respond = |request| match request {
-            Request::Ask(question) => catching(|| answer::ask(question)),
-            Request::Apply(change) => {
-                let sent = link.messages.send(Message::Apply(change)).ok();
+            Request::Ask(question) if has_only_builtins() => catching(|| answer::ask(question)),
+            _ => {
+                let sent = link.messages.send(Message::Request(request)).ok();
                 sent.and_then(|()| link.replies.recv().ok()).ok_or("the worker has ended")?
             }
         };
@@ -123,6 +127,10 @@ extern "C" fn listen() {
         let outcome = listener.map(|listener| server::serve(&listener, respond, program_has_ended));
         drop(link.messages.send(Message::Ending(KernelThread::current(), outcome)));
     });
+}
+
+fn has_only_builtins() -> bool {
+    process::existing().is_none_or(|state| state.uses_only_builtins())
 }
 
 /// Whether only threads of nodalloc are left, which must not keep the process alive.
