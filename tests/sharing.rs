@@ -39,6 +39,34 @@ extern "C" fn sched_getcpu() -> c_int {
     CLAIMED_CPU.get().unwrap_or(0) as c_int
 }
 
+/// In nanoseconds, when the workers started. 0 until then.
+static STARTED: AtomicU64 = AtomicU64::new(0);
+
+/// The workers take turns at what the made-up machine would do at once, so its clock is that much
+/// slower. Otherwise the counts would be those of timed releases, and depend on this machine's load.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::timespec) -> c_int {
+    const SECOND: u64 = 1_000_000_000;
+    // SAFETY: `time` is writable, and the kernel has filled it before it is read.
+    unsafe {
+        let result = real_syscall()(libc::SYS_clock_gettime, clock, time) as c_int;
+        let is_monotonic = matches!(clock, libc::CLOCK_MONOTONIC | libc::CLOCK_MONOTONIC_COARSE);
+        if let (0, true, started @ 1..) = (result, is_monotonic, STARTED.load(Relaxed)) {
+            let real = (*time).tv_sec as u64 * SECOND + (*time).tv_nsec as u64;
+            let slow = started + real.saturating_sub(started) / CPUS as u64;
+            ((*time).tv_sec, (*time).tv_nsec) = ((slow / SECOND) as _, (slow % SECOND) as _);
+        }
+        result
+    }
+}
+
+fn slow_the_clock() {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `now` is writable.
+    unsafe { clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    STARTED.store(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64, Relaxed);
+}
+
 /// Threads on even CPUs are pinned. The others may run anywhere, but happen to stay.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sched_getaffinity(_thread: c_int, size: usize, mask: *mut u8) -> c_int {
@@ -221,6 +249,7 @@ fn assert_little_is_shared(step: fn(&mut Worker)) {
         counts
     };
     isolated(&[], || {
+        slow_the_clock();
         let [warm, end] = thread::scope(|scope| {
             (0..CPUS).for_each(|cpu| drop(scope.spawn(move || work(cpu))));
             [(); 2].map(counts_at_meeting)
