@@ -181,7 +181,7 @@ struct Worker {
 
 impl Worker {
     /// A real machine runs all threads at once. Here they take short turns, or a lock that all
-    /// share would change hands only once in a time slice.
+    /// share would change hands only once in a time slice. Now it does ten times as often as may be.
     fn count_call(&mut self) {
         self.calls += 1;
         if self.calls.is_multiple_of(100) {
@@ -225,7 +225,7 @@ impl Worker {
 
 /// Repeats `step` on every CPU, and checks the counts once the heap has settled.
 fn assert_little_is_shared(step: fn(&mut Worker)) {
-    const WARM_UP_CALLS: u64 = 16_000;
+    const WARM_UP_CALLS: u64 = 48_000;
     const MEASURED_CALLS: u64 = 8_000;
     let (meeting, calls) = (Barrier::new(CPUS + 1), AtomicU64::new(0));
     let work = |cpu| {

@@ -1,6 +1,7 @@
 //! What lies under the thread caches: for each heap, central free lists over a page heap, which
 //! borrows segments from its node's back end.
 
+mod activity;
 mod central;
 mod lookup;
 pub(crate) mod moved;
@@ -15,6 +16,8 @@ pub(crate) mod system;
 pub(crate) mod table;
 mod windows;
 
+pub(crate) use activity::User;
+pub(crate) use central::Groups;
 pub(crate) use node_heap::{Heap, Key, Role};
 pub(crate) use origin::Origin;
 pub(crate) use page_heap::{

@@ -89,7 +89,7 @@ impl Footprint {
     pub(crate) fn now() -> Self {
         let mut all = Self::default();
         for heap in table::all().filter(|heap| heap.key.role.is_counted) {
-            let (slack, mut live) = (heap.central.slack(), 0);
+            let (slack, mut live) = (heap.central.slack(super::Groups::ALL), 0);
             for shard in heap.pages.shards() {
                 live += shard.live();
                 all.retained += shard.retained();

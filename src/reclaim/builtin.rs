@@ -4,7 +4,7 @@
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::pass::{Outcome, Phase, Trigger};
-use crate::heap::{Footprint, Heap, conditions, table};
+use crate::heap::{Footprint, Groups, Heap, conditions, table};
 use crate::sys;
 use crate::thread_cache::{self, OwnedCache};
 use crate::toolkit::arenas;
@@ -68,7 +68,7 @@ pub(super) fn relieve_cache_shortage(own: OwnedCache) {
 
 fn transfer_caches(trigger: Trigger, _: OwnedCache) -> Outcome {
     on_each_heap("no transfer cache has blocks to spare", |heap| {
-        heap.central.drain_transfer_caches(&heap.pages, trigger != Trigger::Idle)
+        heap.central.drain_transfer_caches(&heap.pages, Groups::ALL, trigger != Trigger::Idle)
     })
 }
 
@@ -94,11 +94,12 @@ fn slab_pages(trigger: Trigger, _: OwnedCache) -> Outcome {
     let is_tolerated = slack <= TOLERATED_SLACK.max(live / 16).max(conditions::kept());
     on_each_heap("no slab has free pages to spare", |heap| {
         if trigger != Trigger::Idle {
-            heap.central.advance_tick();
-            return heap.central.sweep(&heap.pages, usize::MAX);
+            heap.central.advance_tick(Groups::ALL);
+            return heap.central.sweep(&heap.pages, Groups::ALL, usize::MAX);
         }
-        let released = if is_tolerated { 0 } else { heap.central.sweep(&heap.pages, usize::MAX) };
-        heap.central.advance_tick();
+        let released =
+            if is_tolerated { 0 } else { heap.central.sweep(&heap.pages, Groups::ALL, usize::MAX) };
+        heap.central.advance_tick(Groups::ALL);
         released
     })
 }

@@ -1,10 +1,15 @@
 //! Before the process grows past its peak, it releases what it holds idle: in shards that are not
 //! being used, then in those that are, then in slabs.
+//!
+//! What another thread is using at this moment is not idle. Taking it would make that thread grow
+//! and take ours in turn, so it gives way only to new addresses, or at a limit.
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use arrayvec::ArrayVec;
+
 use crate::base::quota::PROCESS;
-use crate::heap::{Footprint, Growth, Shard, conditions, table};
+use crate::heap::{Footprint, Groups, Growth, Heap, Shard, User, conditions, table};
 use crate::sys;
 use crate::thread_cache::OwnedCache;
 
@@ -31,13 +36,14 @@ pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
     let written = footprint.live.min(resident.saturating_sub(idle));
     let live = footprint.live.min(written + size);
     let peak = PEAK.fetch_max(written, Relaxed).max(live);
+    let now = sys::now();
     // So much was idle and yet did not serve: cached blocks keep slabs that cut it into pieces.
     if let Some(heap) =
         table::get(own.heap).filter(|_| growth == Growth::Addresses && idle > ALLOWANCE)
     {
         // SAFETY: the heap is the cache's.
         unsafe { own.empty(heap) };
-        heap.central.drain_transfer_caches(&heap.pages, true);
+        heap.central.drain_transfer_caches(&heap.pages, heap.central.uncontended(now), true);
     }
     let held = (live + idle).min(resident.saturating_add(size));
     // The rest of the cgroup's limit is for stacks, code, page tables and the page cache.
@@ -46,27 +52,45 @@ pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
     let mut excess = held.saturating_sub(peak + peak / 8 + ALLOWANCE).max(past_limit);
     // A shard that takes back pages it has released needs the holes between its blocks. Releasing
     // those in exchange would fault for ever.
-    let active_too = growth == Growth::Addresses || past_limit > 0;
-    let mut release = |shard: &Shard| {
-        if excess > 0 {
-            excess = excess.saturating_sub(shard.release(excess.max(LEAST_RELEASE)));
+    let own_too = growth == Growth::Addresses || past_limit > 0;
+    let from_others = if growth == Growth::Addresses { size.max(past_limit) } else { past_limit };
+    let mut own_shards = ArrayVec::<&Shard, 4>::new();
+    for shard in table::shards() {
+        match shard.user(now) {
+            User::Nobody => release(shard, &mut excess),
+            User::ThisThread if own_too => _ = own_shards.try_push(shard),
+            _ => {}
         }
-    };
-    table::shards().filter(|shard| !shard.take_activity()).for_each(&mut release);
-    table::shards().filter(|_| active_too).for_each(release);
-    let stuck = STUCK_SLACK.fetch_min(footprint.slack, Relaxed);
-    if excess > 0 && footprint.slack > stuck + LEAST_RELEASE.max(stuck / 8) {
-        sweep(excess.max(2 * LEAST_RELEASE));
+    }
+    own_shards.into_iter().for_each(|shard| release(shard, &mut excess));
+    if let mut share @ 1.. = from_others.min(excess) {
+        excess -= share;
+        table::shards().for_each(|shard| release(shard, &mut share));
+        excess += share;
+    }
+    let groups =
+        |heap: &Heap| if past_limit > 0 { Groups::ALL } else { heap.central.uncontended(now) };
+    let slack = || -> usize { table::all().map(|heap| heap.central.slack(groups(heap))).sum() };
+    let (slack_now, stuck) = (slack(), STUCK_SLACK.fetch_min(footprint.slack, Relaxed));
+    if excess > 0 && slack_now > stuck + LEAST_RELEASE.max(stuck / 8) && !sweep(groups, excess) {
+        STUCK_SLACK.store(slack(), Relaxed);
     }
 }
 
-fn sweep(mut goal: usize) {
+fn release(shard: &Shard, goal: &mut usize) {
+    if *goal > 0 {
+        *goal = goal.saturating_sub(shard.release(LEAST_RELEASE.max(*goal)));
+    }
+}
+
+/// Returns whether it has met the goal.
+fn sweep(groups: impl Fn(&Heap) -> Groups, goal: usize) -> bool {
+    let mut goal = goal.max(2 * LEAST_RELEASE);
     for heap in table::all() {
-        heap.central.drain_transfer_caches(&heap.pages, false);
-        heap.central.advance_tick();
-        goal = goal.saturating_sub(heap.central.sweep(&heap.pages, goal));
+        let groups = groups(heap);
+        heap.central.drain_transfer_caches(&heap.pages, groups, false);
+        heap.central.advance_tick(groups);
+        goal = goal.saturating_sub(heap.central.sweep(&heap.pages, groups, goal));
     }
-    if goal > 0 {
-        STUCK_SLACK.store(Footprint::now().slack, Relaxed);
-    }
+    goal == 0
 }

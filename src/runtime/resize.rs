@@ -79,7 +79,10 @@ pub(super) unsafe fn without_copying(
     };
     sys::abort_on_panic(|| {
         let mut thread = ReentryGuard::enter()?;
-        let wanted = route::origin_for(&mut thread, start::started()?, target, new)?.id();
+        // Only what it grows by can need new pages, but a huge block has a heap of its own.
+        let more = Layout::array::<u8>(new.size().saturating_sub(old.size())).ok()?;
+        let request = if new.size() < HUGE_BLOCK { more } else { new };
+        let wanted = route::origin_for(&mut thread, start::started()?, target, request)?.id();
         let is_home = wanted == origin.id() || origin.samples() == Some(wanted);
         (is_home || new.size() <= old.size()).then_some(())?;
         let resized =

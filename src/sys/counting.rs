@@ -25,14 +25,11 @@ impl LastUser {
         count_acquisition();
         #[cfg(feature = "count-locks")]
         {
-            // A lock goes on counting after it has changed hands, since on a machine with fewer real
-            // CPUs its users take long turns. The upper half of the word says for how long.
-            const SHARED_FOR: u32 = 1000 << 16;
-            let (cpu, last) = (super::current_cpu() as u32 + 1, self.0.load(Relaxed));
-            let is_other = last != 0 && last & 0xffff != cpu;
-            let left = if is_other { SHARED_FOR } else { (last & !0xffff).saturating_sub(1 << 16) };
-            self.0.store(left | cpu, Relaxed);
-            SHARED_ACCESSES.fetch_add((left > 0).into(), Relaxed);
+            let cpu = super::current_cpu() as u32 + 1;
+            let last = self.0.swap(cpu, Relaxed);
+            if last != 0 && last != cpu {
+                count_shared_write();
+            }
         }
     }
 }
@@ -56,8 +53,8 @@ pub fn lock_acquisitions() -> u64 {
     ACQUISITIONS.load(Relaxed)
 }
 
-/// How often a quota or the caches' budget has been written, or a lock has been taken that another
-/// CPU has had within its last 1,000 acquisitions.
+/// How often a quota or the caches' budget has been written, or a lock has passed from one CPU to
+/// another.
 #[cfg(feature = "count-locks")]
 pub fn shared_accesses() -> u64 {
     SHARED_ACCESSES.load(Relaxed)

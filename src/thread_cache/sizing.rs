@@ -20,7 +20,7 @@ const ARRAY_FOR_ANY_BIN: usize = 64;
 const ARRAYS: usize = 8 << 20;
 const ARRAYS_PER_CPU: usize = 128 << 10;
 const EARNED_PER_MISS: usize = 2 << 10;
-/// A thread draws on the budget in these steps, so that it rarely writes the shared counter.
+/// A thread draws on the budget in steps of this, or of a quarter of what it has, so that it rarely writes the shared counter.
 const STEP: usize = 8 << 10;
 
 /// What all caches have drawn.
@@ -118,7 +118,7 @@ impl Share {
     }
 
     fn draw(&mut self, used: usize) -> bool {
-        let more = used.next_multiple_of(STEP) - self.drawn;
+        let more = used.max(self.drawn + self.drawn / 4).next_multiple_of(STEP) - self.drawn;
         let is_busy = used <= self.earned;
         let fits = |all: usize| all <= FOR_ANY_THREAD || is_busy && all <= whole_budget();
         let is_drawn = DRAWN

@@ -13,11 +13,13 @@ use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use free_list::{CentralFreeList, Emptied};
 use slab::{Shape, Slab};
+pub(crate) use upkeep::Groups;
 
+use super::activity::{Activity, User};
 use super::page_heap::{PageHeap, conditions};
 use super::page_map;
 use super::per_group::{PerGroup, own_group};
-use crate::sys::{ForkPhase, Lock};
+use crate::sys::{self, ForkPhase, Lock};
 use crate::thread_cache::{Demand, MetadataArena, SizeClass, Slots};
 
 const TRANSFER_CACHE_BYTES: usize = 256 << 10;
@@ -35,6 +37,7 @@ struct Group {
     /// The sums of its lists' slack, and of their released bytes.
     slack: AtomicUsize,
     released: AtomicUsize,
+    activity: Activity,
     metadata: MetadataArena,
     lists: [Padded<Lock<CentralFreeList>>; SizeClass::SMALL_COUNT],
 }
@@ -86,6 +89,7 @@ impl Group {
         new_slab: Option<Slab>,
     ) -> Option<usize> {
         let (shape, bytes) = (Shape::of(class), blocks.len() * class.size());
+        self.activity.note();
         self.with_list(class, |list| {
             let released = list.counts.released_bytes;
             // SAFETY: the shape is the class's, and a new slab was made for this list.
@@ -163,7 +167,8 @@ impl CentralCache {
         from_own.or_else(from_any).unwrap_or(0)
     }
 
-    /// Takes from other groups' slabs, where a new slab would make the process grow.
+    /// Takes from other groups' slabs, where a new slab would make the process grow. A group that
+    /// another thread is using is about to need them itself.
     fn allocate_offered(
         &self,
         pages: &PageHeap,
@@ -171,14 +176,18 @@ impl CentralCache {
         blocks: &mut [usize],
     ) -> Option<usize> {
         let offers = &self.offers[class.index() % SizeClass::SMALL_COUNT];
-        while let groups @ 1.. = offers.load(Relaxed)
-            && pages.is_exhausted(Shape::of(class).layout())
-        {
-            let index = groups.trailing_zeros() as usize;
-            if let Some(count) = self.groups.get(index)?.allocate(pages, class, blocks, None) {
-                return Some(count);
+        let mut groups = offers.load(Relaxed);
+        (groups != 0 && pages.is_exhausted(Shape::of(class).layout())).then_some(())?;
+        let now = sys::now();
+        while groups != 0 {
+            let group = self.groups.get(groups.trailing_zeros() as usize)?;
+            groups &= groups - 1;
+            if group.activity.user(now) != User::Another {
+                if let Some(count) = group.allocate(pages, class, blocks, None) {
+                    return Some(count);
+                }
+                offers.fetch_and(!(1 << group.index), Relaxed);
             }
-            offers.fetch_and(!(1 << index), Relaxed);
         }
         None
     }
@@ -203,6 +212,7 @@ impl CentralCache {
         let Some(group) = blocks.first().and_then(|&first| unsafe { self.group_of(first) }) else {
             return Demand::Steady;
         };
+        group.activity.note();
         let room = (TRANSFER_CACHE_BYTES / class.size()).min(Slots::MOST);
         let is_pinned = group.slack.load(Relaxed) > TOLERATED_SLACK && !conditions::has_scavenger();
         let (is_kept, is_ending) = group.with_list(class, |list| {
@@ -270,11 +280,6 @@ impl CentralCache {
                 left &= left - 1;
             }
         }
-    }
-
-    /// The free bytes in slabs that are resident. It takes no lock.
-    pub(crate) fn slack(&self) -> usize {
-        self.groups.iter().map(|group| group.slack.load(Relaxed)).sum()
     }
 
     /// The bytes in slabs that have been released. It takes no lock.

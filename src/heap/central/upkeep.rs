@@ -1,8 +1,12 @@
 //! What reclaim passes and statistics ask of the central free lists.
 
+use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
+
 use super::free_list::{CentralFreeList, Emptied};
 use super::slab::Shape;
 use super::{CentralCache, Group};
+use crate::heap::activity::User;
 use crate::heap::page_heap::PageHeap;
 use crate::sys;
 use crate::thread_cache::SizeClass;
@@ -20,9 +24,33 @@ pub(crate) struct Census {
     pub(crate) blocks_returned: u64,
 }
 
+/// Some of a heap's groups of CPUs.
+#[derive(Clone, Copy)]
+pub(crate) struct Groups(u64);
+
+impl Groups {
+    pub(crate) const ALL: Self = Self(u64::MAX);
+}
+
 impl CentralCache {
-    fn each_list(&self) -> impl Iterator<Item = (&Group, SizeClass)> {
-        self.groups.iter().flat_map(|group| SizeClass::all_small().map(move |class| (group, class)))
+    /// The groups that no other thread is using.
+    pub(crate) fn uncontended(&self, now: Duration) -> Groups {
+        let groups = self.groups.iter().filter(|it| it.activity.user(now) != User::Another);
+        Groups(groups.fold(0, |all, group| all | 1 << group.index))
+    }
+
+    fn each_group(&self, groups: Groups) -> impl Iterator<Item = &Group> {
+        self.groups.iter().filter(move |group| groups.0 >> group.index & 1 == 1)
+    }
+
+    fn each_list(&self, groups: Groups) -> impl Iterator<Item = (&Group, SizeClass)> {
+        (self.each_group(groups))
+            .flat_map(|group| SizeClass::all_small().map(move |class| (group, class)))
+    }
+
+    /// The free bytes in slabs that are resident. It takes no lock.
+    pub(crate) fn slack(&self, groups: Groups) -> usize {
+        self.each_group(groups).map(|group| group.slack.load(Relaxed)).sum()
     }
 
     /// Returns up to `most` blocks of a transfer cache to their slabs, and says how many.
@@ -48,7 +76,12 @@ impl CentralCache {
 
     /// Empties the transfer caches: wholly, or of as many blocks as have lain unneeded since the
     /// last call. Returns their size.
-    pub(crate) fn drain_transfer_caches(&self, pages: &PageHeap, wholly: bool) -> usize {
+    pub(crate) fn drain_transfer_caches(
+        &self,
+        pages: &PageHeap,
+        groups: Groups,
+        wholly: bool,
+    ) -> usize {
         let due = |list: &mut CentralFreeList| {
             list.mark().max(if wholly { list.transferable() } else { 0 })
         };
@@ -56,18 +89,19 @@ impl CentralCache {
             0 => 0,
             most => self.drain(pages, group, class, most) * class.size(),
         };
-        self.each_list().map(drain).sum()
+        self.each_list(groups).map(drain).sum()
     }
 
     /// From now on, slabs count as idle until they are used again.
-    pub(crate) fn advance_tick(&self) {
-        self.each_list().for_each(|(group, class)| group.with_list(class, |it| it.advance_tick()));
+    pub(crate) fn advance_tick(&self, groups: Groups) {
+        self.each_list(groups)
+            .for_each(|(group, class)| group.with_list(class, |it| it.advance_tick()));
     }
 
     /// Releases about `goal` bytes of the free pages of idle slabs, and returns how many.
-    pub(crate) fn sweep(&self, pages: &PageHeap, goal: usize) -> usize {
+    pub(crate) fn sweep(&self, pages: &PageHeap, groups: Groups, goal: usize) -> usize {
         let (page, mut released) = (sys::page_size(), 0);
-        for (group, class) in self.each_list() {
+        for (group, class) in self.each_list(groups) {
             let shape = Shape::of(class);
             // SAFETY: the shape is the class's.
             let begin = |list: &mut CentralFreeList| unsafe { list.begin_sweep(shape, page) };
@@ -94,7 +128,7 @@ impl CentralCache {
     pub(crate) fn census(&self) -> Census {
         let metadata = self.groups.iter().map(|group| group.metadata.size()).sum();
         let mut census = Census { metadata, ..Census::default() };
-        for (group, class) in self.each_list() {
+        for (group, class) in self.each_list(Groups::ALL) {
             let shape = Shape::of(class);
             let (transferable, counts) =
                 group.with_list(class, |it| (it.transferable(), it.counts));

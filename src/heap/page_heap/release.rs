@@ -116,7 +116,7 @@ impl Shard {
 
     fn after_release(&self, state: &mut State) {
         state.retention.note_release(state.chunks.retained());
-        self.refund_locked(state);
+        self.refund_beyond(state, state.chunks.retained());
         self.publish(state);
     }
 
@@ -201,7 +201,7 @@ impl Shard {
         state.chunks.remove_used(id);
         state.extents_freed += 1;
         self.credit(&mut state, charge, 0);
-        self.refund_locked(&mut state);
+        self.refund_beyond(&mut state, 0);
         self.publish(&state);
         drop(state);
         huge_pages::revoke(chunk.clone(), |pages| {

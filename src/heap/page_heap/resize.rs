@@ -3,7 +3,7 @@
 use core::alloc::Layout;
 use core::ops::Range;
 
-use super::shard::{Growth, Guard, Kind, Shard};
+use super::shard::{Growth, Guard, Kind, Shard, State};
 use super::{HUGE_BLOCK, PageHeap};
 use crate::base::quota::Overdraft;
 use crate::heap::moved;
@@ -55,6 +55,9 @@ impl PageHeap {
             false => chunk.len() - old + new,
         };
         let Resized { home, start, fresh, empty_end, growth } = if new > old {
+            // Charging for an attempt that must fail would write the quotas for nothing.
+            (shard.source.is_kernel() || shard.shortfall(state, home.chunk, size).is_some())
+                .then_some(())?;
             shard.charge(state, new - old, Overdraft::Refused, |state| {
                 shard.grow_in_place(state, (home, start), size).or_else(|| {
                     (may_move && shard.source.is_kernel()).then_some(())?;
@@ -71,6 +74,7 @@ impl PageHeap {
             }
             Resized { home, start, fresh: 0..0, empty_end: 0, growth: Growth::None }
         };
+        shard.activity.note();
         shard.publish(state);
         Guard::unlocked(state, || {
             // SAFETY: the caller holds the extent, whose leaf is on the map.
@@ -128,6 +132,17 @@ impl PageHeap {
 }
 
 impl Shard {
+    /// How many addresses a new segment must bring for a chunk to grow to `size` where it lies.
+    /// `None` if no segment could, although a new one usually follows the last.
+    fn shortfall(&self, state: &State, id: ChunkId, size: usize) -> Option<usize> {
+        let missing =
+            size.saturating_sub(state.chunks.table[id].size + state.chunks.free_above(id));
+        let is_last = |end| state.segments.last().is_some_and(|last| last.range().end == end);
+        let may_extend =
+            || self.source.is_anonymous && state.chunks.end_above(id).is_some_and(is_last);
+        (missing == 0 || may_extend()).then_some(missing)
+    }
+
     fn grow_in_place(
         &self,
         state: &mut Guard<'_>,
@@ -136,13 +151,9 @@ impl Shard {
     ) -> Option<Resized> {
         let chunk = state.chunks.table[home.chunk].range();
         let size = size.max(chunk.len());
-        let missing = size.saturating_sub(chunk.len() + state.chunks.free_above(home.chunk));
-        // A new segment usually follows the last.
-        let is_last = |end| state.segments.last().is_some_and(|last| last.range().end == end);
-        let has_grown = missing > 0
-            && self.source.is_anonymous
-            && state.chunks.end_above(home.chunk).is_some_and(is_last)
-            && self.grow(state, Layout::array::<u8>(missing).ok()?).is_some();
+        let missing = self.shortfall(state, home.chunk, size)?;
+        let has_grown =
+            missing > 0 && self.grow(state, Layout::array::<u8>(missing).ok()?).is_some();
         let fresh = state.chunks.fresh_at_end(home.chunk, chunk.start + size);
         let before = state.chunks.fresh;
         state.chunks.resize(home.chunk, size)?;

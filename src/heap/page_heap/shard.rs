@@ -5,7 +5,7 @@
 
 use core::alloc::Layout;
 use core::ops::Range;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use core::time::Duration;
 
 use allocator_api2::vec::Vec;
@@ -14,6 +14,7 @@ use super::conditions;
 use super::retention::Retention;
 use super::segments::{Segment, SegmentSource};
 use crate::base::quota::{Overdraft, Quotas};
+use crate::heap::activity::{Activity, User};
 use crate::heap::page_map::SpareLeaf;
 use crate::sys::{self, ForkPhase, HUGE_PAGE, Lock, Pages};
 use crate::toolkit::chunks::{Allocation, ChunkId, Chunks};
@@ -31,7 +32,7 @@ pub(crate) struct Shard {
     // Copies of the state, for readers that take no lock.
     live: AtomicUsize,
     retained: AtomicUsize,
-    is_active: AtomicBool,
+    pub(super) activity: Activity,
 }
 
 pub(super) struct State {
@@ -151,8 +152,8 @@ impl Shard {
             last_change_of_user: None,
             spare_leaf: None,
         });
-        let (live, retained, is_active) = Default::default();
-        Some(Self { state, index, source, quotas, releases, live, retained, is_active })
+        let (live, retained, activity) = Default::default();
+        Some(Self { state, index, source, quotas, releases, live, retained, activity })
     }
 
     /// The size of its slabs and extents.
@@ -166,9 +167,9 @@ impl Shard {
         self.retained.load(Relaxed)
     }
 
-    /// Whether it has been used since the last call.
-    pub(crate) fn take_activity(&self) -> bool {
-        self.is_active.load(Relaxed) && self.is_active.swap(false, Relaxed)
+    /// As [`Activity::user`].
+    pub(crate) fn user(&self, now: Duration) -> User {
+        self.activity.user(now)
     }
 
     #[inline]
@@ -205,13 +206,14 @@ impl Shard {
         state.live -= bytes;
         state.credit += bytes - refunded;
         if state.credit > conditions::share_of(self.quotas.tolerance()) {
-            self.refund_locked(state);
+            self.refund_beyond(state, 0);
         }
     }
 
-    pub(super) fn refund_locked(&self, state: &mut State) {
-        if state.credit > 0 {
-            self.quotas.refund(core::mem::take(&mut state.credit));
+    /// Leaves at most `kept` bytes of credit.
+    pub(super) fn refund_beyond(&self, state: &mut State, kept: usize) {
+        if state.credit > kept {
+            self.quotas.refund(core::mem::replace(&mut state.credit, kept) - kept);
         }
     }
 
@@ -224,7 +226,7 @@ impl Shard {
 
     /// Makes the quotas exact.
     pub(crate) fn refund(&self) {
-        self.refund_locked(&mut self.state.lock());
+        self.refund_beyond(&mut self.state.lock(), 0);
     }
 
     #[inline]
@@ -246,7 +248,7 @@ impl Shard {
         state.extents += u64::from(kind != Kind::Slab);
         state.largest_block = state.largest_block.max(charge);
         let empty_end = if fresh.is_empty() { 0 } else { state.empty_end(id, &fresh) };
-        self.is_active.store(true, Relaxed);
+        self.activity.note();
         self.publish(state);
         Some(Cut { id, address, fresh, empty_end, growth, has_collided })
     }
@@ -294,7 +296,7 @@ impl Shard {
         state.extents_freed += u64::from(kind != Kind::Slab);
         self.credit(state, charge, refunded);
         self.after_free(state, free, block, kind);
-        self.is_active.store(true, Relaxed);
+        self.activity.note();
         self.publish(state);
     }
 
