@@ -13,8 +13,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_long, c_void};
 use std::fmt::Write;
 use std::hint::black_box;
-use std::sync::Barrier;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::{mem, ptr, slice, thread};
 
 use arrayvec::ArrayString;
@@ -171,6 +170,8 @@ unsafe extern "C" fn syscall(
     0
 }
 
+static CALLS: AtomicU64 = AtomicU64::new(0);
+
 /// One thread's blocks, and its count of calls. The blocks are never written, since 256 threads'
 /// would not fit a small machine.
 struct Worker {
@@ -185,6 +186,7 @@ impl Worker {
     fn count_call(&mut self) {
         self.calls += 1;
         if self.calls.is_multiple_of(100) {
+            CALLS.fetch_add(100, Relaxed);
             thread::yield_now();
         }
     }
@@ -225,45 +227,48 @@ impl Worker {
 
 /// Repeats `step` on every CPU, and checks the counts once the heap has settled.
 fn assert_little_is_shared(step: fn(&mut Worker)) {
-    const WARM_UP_CALLS: u64 = 48_000;
-    const MEASURED_CALLS: u64 = 8_000;
-    let (meeting, calls) = (Barrier::new(CPUS + 1), AtomicU64::new(0));
+    const WARM_UP_CALLS: u64 = 32_000;
+    const MEASURED_CALLS: u64 = 2_000_000;
+    let (warm_workers, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
+    // No worker waits for the others, since one that pauses has its memory taken.
     let work = |cpu| {
         CLAIMED_CPU.set(Some(cpu));
         let blocks = Vec::with_capacity(2000);
         let mut worker = Worker { random: Random(cpu as u64), blocks, calls: 0 };
-        for length in [WARM_UP_CALLS, MEASURED_CALLS] {
-            worker.calls = 0;
-            while worker.calls < length {
-                step(&mut worker);
-            }
-            calls.fetch_add(worker.calls, Relaxed);
-            meeting.wait();
-            meeting.wait();
+        while worker.calls < WARM_UP_CALLS {
+            step(&mut worker);
+        }
+        warm_workers.fetch_add(1, Relaxed);
+        while !is_over.load(Relaxed) {
+            step(&mut worker);
         }
     };
-    let counts_at_meeting = |()| {
-        meeting.wait();
-        let counts = [calls.load(Relaxed), shared_accesses(), AFFINITY_CALLS.load(Relaxed)];
-        meeting.wait();
-        counts
+    let counts_when = |is_time: &dyn Fn() -> bool| {
+        while !is_time() {
+            thread::yield_now();
+        }
+        [CALLS.load(Relaxed), shared_accesses(), AFFINITY_CALLS.load(Relaxed)]
     };
-    isolated(&[], || {
+    let figures = isolated(&[], || {
         slow_the_clock();
         let [warm, end] = thread::scope(|scope| {
             (0..CPUS).for_each(|cpu| drop(scope.spawn(move || work(cpu))));
-            [(); 2].map(counts_at_meeting)
+            let warm = counts_when(&|| warm_workers.load(Relaxed) == CPUS);
+            let end = counts_when(&|| CALLS.load(Relaxed) >= warm[0] + MEASURED_CALLS);
+            is_over.store(true, Relaxed);
+            [warm, end]
         });
         let used_nodes = nodalloc::stats().nodes.len();
         assert_eq!(used_nodes, NODES, "the allocator did not see the made-up machine");
         assert!(warm[1] > 0, "starting 256 threads shared nothing, so nothing is counted");
         assert!(warm[2] > 0, "the allocator reads the CPU mask in a way that is not counted");
         let [calls, shared, affinity] = [0, 1, 2].map(|at| end[at] - warm[at]);
-        assert!(
-            shared.max(affinity) <= calls / 1000,
+        eprintln!(
             "{calls} calls made {shared} shared accesses and read the CPU mask {affinity} times"
         );
+        assert!(shared.max(affinity) <= calls / 1000);
     });
+    print!("{}", figures.unwrap_or_default());
 }
 
 #[test]

@@ -6,8 +6,6 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrayvec::ArrayVec;
-
 use crate::base::quota::PROCESS;
 use crate::heap::{Footprint, Groups, Growth, Heap, Shard, User, conditions, table};
 use crate::sys;
@@ -43,7 +41,11 @@ pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
     {
         // SAFETY: the heap is the cache's.
         unsafe { own.empty(heap) };
-        heap.central.drain_transfer_caches(&heap.pages, heap.central.uncontended(now), true);
+        heap.central.drain_transfer_caches(
+            &heap.pages,
+            heap.central.groups_up_to(User::ThisThread, now),
+            true,
+        );
     }
     let held = (live + idle).min(resident.saturating_add(size));
     // The rest of the cgroup's limit is for stacks, code, page tables and the page cache.
@@ -52,24 +54,22 @@ pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
     let mut excess = held.saturating_sub(peak + peak / 8 + ALLOWANCE).max(past_limit);
     // A shard that takes back pages it has released needs the holes between its blocks. Releasing
     // those in exchange would fault for ever.
-    let own_too = growth == Growth::Addresses || past_limit > 0;
-    let from_others = if growth == Growth::Addresses { size.max(past_limit) } else { past_limit };
-    let mut own_shards = ArrayVec::<&Shard, 4>::new();
-    for shard in table::shards() {
-        match shard.user(now) {
-            User::Nobody => release(shard, &mut excess),
-            User::ThisThread if own_too => _ = own_shards.try_push(shard),
-            _ => {}
-        }
+    let last = match growth {
+        _ if past_limit > 0 => User::Another,
+        Growth::Addresses => User::ThisThread,
+        _ => User::Nobody,
+    };
+    for user in [User::Nobody, User::ThisThread].into_iter().filter(|&user| user <= last) {
+        let shards = table::shards().filter(|shard| shard.user(now) == user);
+        shards.for_each(|shard| release(shard, &mut excess));
     }
-    own_shards.into_iter().for_each(|shard| release(shard, &mut excess));
+    let from_others = if growth == Growth::Addresses { size.max(past_limit) } else { past_limit };
     if let mut share @ 1.. = from_others.min(excess) {
         excess -= share;
         table::shards().for_each(|shard| release(shard, &mut share));
         excess += share;
     }
-    let groups =
-        |heap: &Heap| if past_limit > 0 { Groups::ALL } else { heap.central.uncontended(now) };
+    let groups = |heap: &Heap| heap.central.groups_up_to(last, now);
     let slack = || -> usize { table::all().map(|heap| heap.central.slack(groups(heap))).sum() };
     let (slack_now, stuck) = (slack(), STUCK_SLACK.fetch_min(footprint.slack, Relaxed));
     if excess > 0 && slack_now > stuck + LEAST_RELEASE.max(stuck / 8) && !sweep(groups, excess) {

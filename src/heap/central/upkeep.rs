@@ -33,9 +33,9 @@ impl Groups {
 }
 
 impl CentralCache {
-    /// The groups that no other thread is using.
-    pub(crate) fn uncontended(&self, now: Duration) -> Groups {
-        let groups = self.groups.iter().filter(|it| it.activity.user(now) != User::Another);
+    /// The groups whose user is `last` or comes before it.
+    pub(crate) fn groups_up_to(&self, last: User, now: Duration) -> Groups {
+        let groups = self.groups.iter().filter(|it| it.activity.user(now) <= last);
         Groups(groups.fold(0, |all, group| all | 1 << group.index))
     }
 

@@ -173,7 +173,7 @@ impl PageHeap {
 
     /// Whether this thread's next slab or extent of this layout would need new pages.
     pub(crate) fn is_exhausted(&self, layout: Layout) -> bool {
-        self.shard_for(0).is_none_or(|shard| shard.retained() < layout.size() + layout.align())
+        self.shard_for(0).is_none_or(|shard| shard.retained() < layout.size())
     }
 
     /// A chunk for a block that starts `offset` into it, and whose first `mapped` bytes are ready
