@@ -113,7 +113,6 @@ impl CentralCache {
                     // SAFETY: these whole pages hold only free blocks, which nobody can take now.
                     if unsafe { pages.discard(start + bytes.start..start + bytes.end) } {
                         let new = group.with_list(class, |it| it.note_released(&sweep, bytes));
-                        pages.quotas.refund(new);
                         released += new;
                     }
                 }
@@ -121,6 +120,9 @@ impl CentralCache {
                 group.with_list(class, |list| list.end_sweep(sweep, shape, &mut emptied));
                 group.free_slabs(pages, shape, emptied);
             }
+        }
+        if released > 0 {
+            pages.quotas.refund(released);
         }
         released
     }

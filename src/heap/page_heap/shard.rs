@@ -191,7 +191,15 @@ impl Shard {
         state.credit -= prepaid;
         let done = match bytes - prepaid {
             0 => work(state),
-            rest => self.quotas.charge(rest, overdraft, || work(state)),
+            rest => {
+                // A large shard that creeps upwards would otherwise write the quotas at each step.
+                let ahead = match self.quotas.tolerance() {
+                    usize::MAX => (state.live / 32).saturating_sub(rest),
+                    _ => 0,
+                };
+                let done = self.quotas.charge(rest + ahead, overdraft, || work(state));
+                done.inspect(|_| state.credit += ahead)
+            }
         };
         match done {
             Some(_) => state.live += bytes,
