@@ -228,6 +228,7 @@ impl Worker {
 /// Repeats `step` on every CPU, and checks the counts once the heap has settled.
 fn assert_little_is_shared(step: fn(&mut Worker)) {
     const WARM_UP_CALLS: u64 = 48_000;
+    const WARM_UP_STEPS: u64 = 32;
     const MEASURED_CALLS: u64 = 2_000_000;
     let (warm_workers, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
     // No worker waits for the others, since one that pauses has its memory taken.
@@ -235,8 +236,10 @@ fn assert_little_is_shared(step: fn(&mut Worker)) {
         CLAIMED_CPU.set(Some(cpu));
         let blocks = Vec::with_capacity(2000);
         let mut worker = Worker { random: Random(cpu as u64), blocks, calls: 0 };
-        while worker.calls < WARM_UP_CALLS {
+        let mut steps = 0;
+        while worker.calls < WARM_UP_CALLS || steps < WARM_UP_STEPS {
             step(&mut worker);
+            steps += 1;
         }
         warm_workers.fetch_add(1, Relaxed);
         while !is_over.load(Relaxed) {

@@ -94,3 +94,9 @@ fn sweep(groups: impl Fn(&Heap) -> Groups, goal: usize) -> bool {
     }
     goal == 0
 }
+
+#[cfg(nodalloc_loom)]
+pub(super) fn reset() {
+    PEAK.store(0, Relaxed);
+    STUCK_SLACK.store(0, Relaxed);
+}

@@ -100,4 +100,8 @@ pub(crate) fn forget_threads() {
 }
 
 #[cfg(nodalloc_loom)]
-pub(crate) use scavenger::reset;
+pub(crate) fn reset() {
+    growth::reset();
+    release_tick::reset();
+    scavenger::reset();
+}

@@ -80,3 +80,9 @@ pub(crate) fn note_visit(cache: Option<OwnedCache>) {
         cache.countdown.set_distance(Subscriber::ReleaseTick, BETWEEN_VISITS);
     }
 }
+
+#[cfg(nodalloc_loom)]
+pub(super) fn reset() {
+    SURPLUS.store(0, Relaxed);
+    VISITS_LEFT.store(0, Relaxed);
+}

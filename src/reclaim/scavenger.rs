@@ -211,6 +211,6 @@ pub(super) fn forget_thread() {
 }
 
 #[cfg(nodalloc_loom)]
-pub(crate) fn reset() {
+pub(super) fn reset() {
     NEXT_ROUND.store(0, Relaxed);
 }

@@ -66,7 +66,7 @@ pub(crate) use lock::{Lock, RawLock};
 #[cfg(nodalloc_loom)]
 pub(crate) use model::{
     os::{
-        ExitHook, advise_huge, all_allowed_cpus, allowed_nodes, at_fork, bind, coarse_now,
+        ExitHook, advise_huge, all_allowed_cpus, allowed_nodes, at_fork, at_load, bind, coarse_now,
         current_cpu, discard, huge_page_size, inherits_policy, map, now, read_fields, slot, spawn,
         thread_slot, thread_token, trusted_environment, unmap,
     },

@@ -53,5 +53,6 @@ pub(crate) unsafe fn reset() {
         cache::RECORDS.reset();
         cache::ARRAYS.reset();
         sizing::reset();
+        steal::reset();
     }
 }

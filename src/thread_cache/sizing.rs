@@ -25,6 +25,8 @@ const STEP: usize = 8 << 10;
 
 /// What all caches have drawn.
 static DRAWN: AtomicUsize = AtomicUsize::new(0);
+/// The machine's, or 0 until somebody asks.
+static CPUS: AtomicUsize = AtomicUsize::new(0);
 static IS_SHORT: AtomicBool = AtomicBool::new(false);
 
 /// The most that all caches can be holding.
@@ -39,15 +41,14 @@ pub(crate) fn take_shortage(is_due: impl FnOnce() -> bool) -> bool {
 }
 
 fn cpu_count() -> usize {
-    static COUNT: AtomicUsize = AtomicUsize::new(0);
-    if COUNT.load(Relaxed) == 0 {
+    if CPUS.load(Relaxed) == 0 {
         let machine = Topology::current();
-        COUNT.store(
+        CPUS.store(
             machine.nodes().iter().map(|it| machine.cpu_count(it)).sum::<usize>().max(1),
             Relaxed,
         );
     }
-    COUNT.load(Relaxed)
+    CPUS.load(Relaxed)
 }
 
 /// Whether a bin may have an array of `slots`, when all arrays take `arrays` bytes.
@@ -151,4 +152,5 @@ impl Share {
 #[cfg(nodalloc_loom)]
 pub(super) fn reset() {
     DRAWN.store(0, Relaxed);
+    CPUS.store(0, Relaxed);
 }

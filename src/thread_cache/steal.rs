@@ -119,3 +119,11 @@ pub(super) unsafe fn on_fork(phase: ForkPhase) {
     // SAFETY: the caller pairs the phases.
     unsafe { phase.apply(&FENCED) }
 }
+
+/// # Safety
+/// No thread is running.
+#[cfg(nodalloc_loom)]
+pub(super) unsafe fn reset() {
+    // SAFETY: nothing else uses the count now.
+    unsafe { FENCED.data_ptr().write(0) };
+}

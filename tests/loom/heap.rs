@@ -9,11 +9,13 @@ use crate::blocks::Blocks;
 
 static ALLOC: NumaAlloc = NumaAlloc::new();
 
-/// A pass over a heap takes the lock of every shelf.
+/// A pass over a heap takes the lock of every central free list.
 const MACHINE: Machine = Machine { atomics: 320, ..crate::MACHINE };
 /// Each of these small blocks has pages of its own.
 const SMALL: Layout = Layout::new::<[u8; 32 << 10]>();
 const UNCACHED: Layout = Layout::new::<[u8; 1 << 20]>();
+/// Too large for a cache.
+const EXTENT: Layout = Layout::new::<[u8; 3 << 19]>();
 /// Enough to start the scavenger.
 const LARGE: Layout = Layout::new::<[u8; 40 << 20]>();
 
@@ -28,9 +30,9 @@ impl Blocks {
         unsafe { ALLOC.dealloc(self.remove(block), layout) }
     }
 
-    fn spawn<T: 'static>(&self, node: usize, work: impl FnOnce(&Self) -> T + 'static) -> Handle<T> {
+    fn spawn<T: 'static>(&self, cpu: usize, work: impl FnOnce(&Self) -> T + 'static) -> Handle<T> {
         let blocks = self.clone();
-        spawn_on(node, move || work(&blocks))
+        spawn_on(cpu, move || work(&blocks))
     }
 
     /// Leaves so many blocks in this thread's bin.
@@ -67,10 +69,9 @@ fn two_threads_make_the_first_heap() {
         nodalloc::set_limit(None);
         let _first = nodalloc::Bfc::builder().build();
         let blocks = Blocks::new();
-        let other = blocks.spawn(0, |blocks| blocks.allocate(SMALL));
-        for block in [blocks.allocate(SMALL), other.join()] {
-            blocks.free(block, SMALL);
-        }
+        let other = blocks.spawn(0, |blocks| blocks.allocate(EXTENT));
+        blocks.allocate(EXTENT);
+        other.join();
         assert!(spans(0).is_sorted_by(|one, next| one.address < next.address), "two heaps for one");
     });
 }
@@ -165,5 +166,50 @@ fn the_scavenger_never_sleeps_through_a_free() {
         model::rest();
         let retained = spans(0).into_iter().filter(|span| span.state == SpanState::Retained);
         assert!(retained.map(|span| span.size).sum::<usize>() < LARGE.size() / 2);
+    });
+}
+
+/// The two threads collide in the first shard, so one of them moves to another.
+#[test]
+fn a_block_goes_back_to_its_shard_while_the_heap_splits() {
+    model::check(Machine { cpus_per_node: 2, atomics: 480, ..MACHINE }, || {
+        let blocks = Blocks::new();
+        let first = blocks.allocate(EXTENT);
+        let other = blocks.spawn(1, move |blocks| {
+            let made = [(); 2].map(|()| blocks.allocate(EXTENT));
+            blocks.free(first, EXTENT);
+            made
+        });
+        let own = [(); 2].map(|()| blocks.allocate(EXTENT));
+        own.into_iter().chain(other.join()).for_each(|block| blocks.free(block, EXTENT));
+        assert_all_come_back();
+    });
+}
+
+#[test]
+fn a_shard_hands_out_nothing_that_it_is_releasing() {
+    model::check(MACHINE, || {
+        let blocks = Blocks::new();
+        blocks.free(blocks.allocate(EXTENT), EXTENT);
+        let releaser = spawn_on(0, nodalloc::trim);
+        let block = blocks.allocate(EXTENT);
+        releaser.join();
+        blocks.free(block, EXTENT);
+        assert_all_come_back();
+    });
+}
+
+#[test]
+fn a_batch_goes_back_to_the_group_whose_slab_it_is_from() {
+    model::check(Machine { cpus_per_node: 2, atomics: 480, ..MACHINE }, || {
+        let blocks = Blocks::new();
+        let made = [(); 2].map(|()| blocks.allocate(SMALL));
+        let other = blocks.spawn(1, move |blocks| {
+            blocks.cycle::<1>();
+            made.into_iter().for_each(|block| blocks.free(block, SMALL));
+        });
+        blocks.cycle::<2>();
+        other.join();
+        assert_all_come_back();
     });
 }

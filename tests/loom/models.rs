@@ -8,4 +8,4 @@ mod lock;
 use nodalloc::model::Machine;
 
 const MACHINE: Machine =
-    Machine { nodes: 1, has_heavy_fence: true, full_fences: false, preemptions: 2, atomics: 64 };
+    Machine { nodes: 1, has_heavy_fence: true, cpus_per_node: 1, preemptions: 2, atomics: 64 };

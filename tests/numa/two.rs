@@ -143,7 +143,8 @@ guest_tests! {
             let _blocks = on(1, || [MIB, 40 * MIB].map(written));
             let records = ProcessState::global().tracking(node(1));
             let live: usize = records.map(|record| record.totals().live).sum();
-            assert!((41 * MIB..44 * MIB).contains(&live), "{live}");
+            // The back end sees whole segments.
+            assert!((41 * MIB..=44 * MIB).contains(&live), "{live}");
         });
     }
 

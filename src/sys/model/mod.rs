@@ -23,12 +23,12 @@ const THREADS: usize = loom::MAX_THREADS;
 /// What a test runs on.
 #[derive(Clone, Copy)]
 pub struct Machine {
-    /// Node `n` has CPU `n`, and no other.
+    /// The count of nodes.
     pub nodes: usize,
+    /// The CPUs are numbered through the nodes in order.
+    pub cpus_per_node: usize,
     /// Whether the kernel offers the heavy fence.
     pub has_heavy_fence: bool,
-    /// Whether light fences are full ones, so that they pair with any other.
-    pub full_fences: bool,
     /// The most preemptions in a run. `LOOM_MAX_PREEMPTIONS` overrides it.
     pub preemptions: usize,
     /// The most atomics that a run uses.

@@ -19,17 +19,17 @@ pub(crate) fn map(hint: usize, size: usize) -> Result<NonNull<u8>, Errno> {
 /// The range stays until the run ends, so that no two atomics of a run have one address.
 pub(crate) unsafe fn unmap(start: usize, size: usize) {
     if world(|world| world.mappings.iter().any(|mapping| mapping.contains(&start))) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller gives up the range, so its contents are not needed.
         unsafe { discard(start, size) };
     } else {
-        // SAFETY: the caller's promise.
+        // SAFETY: the range is the caller's mapping, which it gives up.
         unsafe { linux::unmap(start, size) };
     }
 }
 
 pub(crate) unsafe fn discard(start: usize, size: usize) -> bool {
     atomic::at(world(|world| (&raw const world.pages).addr())).swap(0, Relaxed);
-    // SAFETY: the caller's promise.
+    // SAFETY: the range is the caller's, and its contents are not needed.
     unsafe { linux::discard(start, size) }
 }
 
@@ -99,6 +99,15 @@ macro_rules! thread_slot {
 
 pub(crate) use thread_slot;
 
+/// Each run starts at its first call, since there is no model at load.
+macro_rules! at_load {
+    ($function:path) => {
+        const _: extern "C" fn() = $function;
+    };
+}
+
+pub(crate) use at_load;
+
 pub(crate) fn current_cpu() -> usize {
     world(|world| world.threads[threads::current()].cpu)
 }
@@ -129,7 +138,11 @@ pub(crate) fn read_fields(
 ) -> Result<(), Errno> {
     let path = path.to_string();
     match path.strip_suffix("/cpulist").and_then(|folder| folder.rsplit_once("node")) {
-        Some((_, node)) => visit(node),
+        Some((_, node)) => {
+            let count = world(|world| world.machine.cpus_per_node);
+            let first = node.parse::<usize>().map_err(|_| Errno(libc::ENOENT))? * count;
+            visit(&format!("{first}-{}", first + count - 1));
+        }
         None if path.ends_with("/online") => visit(&allowed_nodes()?.to_string()),
         None => return Err(Errno(libc::ENOENT)),
     }

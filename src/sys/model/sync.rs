@@ -26,9 +26,9 @@ fn meet(thread: usize) {
     atomic::at(world(|world| (&raw const world.fences[thread]).addr())).swap(0, AcqRel);
 }
 
-/// It pairs with heavy fences and with nothing else, unless the machine says so.
+/// It pairs with heavy fences and with nothing else.
 pub(crate) fn light_fence() {
-    if world(|world| world.machine.full_fences) { fence(SeqCst) } else { meet(threads::current()) }
+    meet(threads::current());
 }
 
 pub(crate) fn heavy_fence() -> bool {

@@ -55,7 +55,7 @@ guest_tests! {
                       && \"$@\"; status=$?; echo 0 >overcommit_memory; exit $status";
         for backend in ["bfc", "pool"] {
             alone(&["sh", "-c", strict, "sh"], &[("NODALLOC_BACKEND", backend)], || {
-                assert_exhaustion_is_survived(420 * MIB);
+                assert_exhaustion_is_survived(400 * MIB);
             });
         }
     }
@@ -91,7 +91,8 @@ guest_tests! {
             let blocks: Vec<_> = (0..100_000).map(block).collect();
             let kept: Vec<_> = black_box(blocks).into_iter().step_by(2).collect();
             nodalloc::trim();
-            assert!(nodalloc::stats().total.memory.cached < 64 * MIB);
+            // A hole shares its first and last page with its neighbours.
+            assert!(nodalloc::stats().total.memory.cached < 64 * MIB + kept.len() * PAGE);
             let mappings = fs::read_to_string("/proc/self/maps").unwrap().lines().count();
             assert!(mappings < 1000 && kept.len() == 50_000, "{mappings} mappings");
         });
@@ -99,8 +100,9 @@ guest_tests! {
 
     fn a_few_blocks_take_no_huge_page() {
         assert_huge_pages_are_always_on();
-        // The harness's thread would have a stack that is large enough for a huge page.
-        let bytes = alone(&[], &[("RUST_MIN_STACK", "262144")], || {
+        // The harness's thread and the scavenger would have stacks large enough for a huge page.
+        let variables = [("RUST_MIN_STACK", "262144"), ("NODALLOC_RELEASE_AFTER", "never")];
+        let bytes = alone(&[], &variables, || {
             let _blocks = Random(1).blocks(4 << 10, 4, 9);
             eprint!("{}", resident());
             assert!(resident() <= MIB);

@@ -109,7 +109,7 @@ fn beside_new_handlers() {
             fork_times(1);
         }
     };
-    (0..100).for_each(|_| assert!(os::in_child(round).success()));
+    (0..100).for_each(|_| assert_eq!(os::in_child(round), Default::default()));
 }
 
 /// glibc allows this while the process has one thread, even inside `malloc`.
