@@ -6,6 +6,7 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::on_enough_stack;
 use crate::base::quota::PROCESS;
 use crate::heap::{Footprint, Groups, Growth, Heap, Shard, User, conditions, table};
 use crate::sys;
@@ -39,13 +40,12 @@ pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
     if let Some(heap) =
         table::get(own.heap).filter(|_| growth == Growth::Addresses && idle > ALLOWANCE)
     {
-        // SAFETY: the heap is the cache's.
-        unsafe { own.empty(heap) };
-        heap.central.drain_transfer_caches(
-            &heap.pages,
-            heap.central.groups_up_to(User::ThisThread, now),
-            true,
-        );
+        on_enough_stack(|| {
+            // SAFETY: the heap is the cache's.
+            unsafe { own.empty(heap) };
+            let groups = heap.central.groups_up_to(User::ThisThread, now);
+            heap.central.drain_transfer_caches(&heap.pages, groups, true);
+        });
     }
     let held = (live + idle).min(resident.saturating_add(size));
     // The rest of the cgroup's limit is for stacks, code, page tables and the page cache.
@@ -72,8 +72,12 @@ pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
     let groups = |heap: &Heap| heap.central.groups_up_to(last, now);
     let slack = || -> usize { table::all().map(|heap| heap.central.slack(groups(heap))).sum() };
     let (slack_now, stuck) = (slack(), STUCK_SLACK.fetch_min(footprint.slack, Relaxed));
-    if excess > 0 && slack_now > stuck + LEAST_RELEASE.max(stuck / 8) && !sweep(groups, excess) {
-        STUCK_SLACK.store(slack(), Relaxed);
+    if excess > 0 && slack_now > stuck + LEAST_RELEASE.max(stuck / 8) {
+        on_enough_stack(|| {
+            if !sweep(groups, excess) {
+                STUCK_SLACK.store(slack(), Relaxed);
+            }
+        });
     }
 }
 

@@ -34,7 +34,7 @@ pub(crate) use trim::trim_if_worthwhile;
 pub use user::Registration;
 
 use crate::heap::{Growth, conditions};
-use crate::sys::ForkPhase;
+use crate::sys::{self, ForkPhase};
 use crate::thread_cache::{OwnedCache, with_reentry_guard};
 
 /// Adds a pass. It runs in [`trim`](crate::trim), and on a background thread when the soft limit
@@ -57,6 +57,11 @@ pub fn register(name: &str, phase: Phase, priority: i32, pass: impl Pass) -> Reg
     let registration = user::register(name, phase, priority, pass);
     with_reentry_guard(start_scavenger);
     registration
+}
+
+/// Runs upkeep that a slow path has taken on, which goes deeper than an allocation may.
+fn on_enough_stack(mut upkeep: impl FnMut()) {
+    sys::on_large_stack(&mut upkeep).unwrap_or_else(upkeep);
 }
 
 /// Follows the slow path of an allocation of `size` bytes, behind the re-entry guard. `own` is any

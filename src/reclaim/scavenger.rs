@@ -13,7 +13,7 @@ use core::time::Duration;
 
 use super::pass::Trigger;
 use super::run::run_builtin;
-use super::{limits, pressure, release_tick, share, user};
+use super::{limits, on_enough_stack, pressure, release_tick, share, user};
 use crate::base::debug::{self, Event};
 use crate::base::quota::PROCESS;
 use crate::base::quota::soft::{self, BELL, ring};
@@ -54,7 +54,7 @@ fn round(own: OwnedCache) {
     limits::follow_cgroup();
     release_tick::note_round();
     if PROCESS.used() + heap::retained() > SMALLEST_HEAP {
-        run_builtin(Trigger::Idle, own, || false);
+        on_enough_stack(|| run_builtin(Trigger::Idle, own, || false));
     }
 }
 

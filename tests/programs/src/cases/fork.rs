@@ -7,7 +7,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{mem, ptr};
 
-use crate::case::{Case, case};
+use crate::case::{Case, Way, case};
 use crate::heap::{Block, Blocks};
 use crate::threads::{add_idle_thread, keep_doing, spawn};
 use crate::{KIB, MIB, os};
@@ -16,7 +16,8 @@ pub const CASES: &[Case] = &[
     case!(beside_getline).only_malloc(),
     case!(beside_a_stream_that_allocates),
     case!(beside_the_name_service),
-    case!(beside_new_handlers),
+    // glibc 2.36 reads a handler after it has unlocked the list, which only our C library prevents.
+    case!(beside_new_handlers).only(&[Way::Preloaded]),
     case!(in_a_signal_handler),
     case!(after_freeing_more_than_the_machine_has),
     case!(after_freeing_under_strict_overcommit)
