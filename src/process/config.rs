@@ -81,7 +81,7 @@ impl Config {
             report: None,
             report_every: None,
             control: false,
-            python_arenas: false,
+            python_arenas: true,
             factories: &[],
             visitors: VisitorList(&[]),
         }

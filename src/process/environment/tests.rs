@@ -76,7 +76,7 @@ fn words_are_read_as_typed() {
     assert_eq!(set("NUMA", "First_Touch").numa, NumaMode::FirstTouch);
     assert_eq!(set("NUMA", "off").numa, NumaMode::Off);
     assert!(set("CONTROL", " Yes").control && !Config::new().control);
-    assert!(set("PYTHON_ARENAS", "1").python_arenas && !Config::new().python_arenas);
+    assert!(!set("PYTHON_ARENAS", "0").python_arenas && Config::new().python_arenas);
     assert_eq!(set("PROFILE", "1").profile, ProfileMode::Sample);
     assert_eq!(set("PROFILE", "track").profile, ProfileMode::Track);
 }

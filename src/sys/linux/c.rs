@@ -11,6 +11,7 @@ pub(crate) use libc::{EINVAL, ENOMEM};
 pub type ForkHandler = Option<unsafe extern "C" fn()>;
 /// An argument of `pthread_create`.
 pub type ThreadBody = unsafe extern "C-unwind" fn(*mut u8) -> *mut u8;
+type PythonAccessor = unsafe extern "C" fn(*mut c_void);
 type NewHandler = unsafe extern "C-unwind" fn();
 
 pub(crate) fn set_errno(error: c_int) {
@@ -35,6 +36,7 @@ pub struct Operators {
     pub free: unsafe extern "C" fn(*mut u8),
     get_new_handler: Option<NonNull<c_void>>,
     throw_bad_alloc: Option<NonNull<c_void>>,
+    python_arenas: [Option<PythonAccessor>; 2],
 }
 
 /// The table that `__hook_into_libc` defines.
@@ -60,6 +62,12 @@ pub(crate) fn operators_are_ours() -> bool {
     let aligned = [all.delete_aligned, all.delete_aligned_array].map(|it| it as usize);
     let array = [all.new_array as usize, all.new_aligned_array as usize];
     [new, array, delete, aligned].as_flattened().iter().all(|address| ours.contains(address))
+}
+
+/// `PyObject_GetArenaAllocator` and `PyObject_SetArenaAllocator`, if the program is linked with CPython.
+pub(crate) fn python_arena_accessors() -> Option<[PythonAccessor; 2]> {
+    let [get, set] = operators().python_arenas;
+    Some([get?, set?])
 }
 
 /// The C++ runtime's own definition of `name`. The next one in the loader's order will not do, since
@@ -218,12 +226,14 @@ macro_rules! __hook_into_libc {
                 ".globl nodalloc_operators",
                 ".hidden nodalloc_operators",
                 ".weak _ZSt15get_new_handlerv, _ZSt17__throw_bad_allocv",
+                ".weak PyObject_GetArenaAllocator, PyObject_SetArenaAllocator",
                 "nodalloc_operators:",
                 ".quad _Znwm, _ZnwmSt11align_val_t",
                 ".quad _ZdlPv, _ZdaPv, _ZdlPvSt11align_val_t, _ZdaPvSt11align_val_t",
                 ".quad _Znam, _ZnamSt11align_val_t",
                 ".quad realloc, free",
                 ".quad _ZSt15get_new_handlerv, _ZSt17__throw_bad_allocv",
+                ".quad PyObject_GetArenaAllocator, PyObject_SetArenaAllocator",
                 ".popsection",
             );
         }

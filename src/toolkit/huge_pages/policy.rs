@@ -23,6 +23,9 @@ pub(super) const SAMPLES: usize = 4;
 const AUDITED_AT_ONCE: usize = 32;
 /// A page has had time to be filled after this many audits.
 const AUDITS_TO_FILL: u8 = 3;
+/// Trust is lost when so many more huge pages have stayed unwritten than have been filled. A few are
+/// the spare capacity of any vector, and rule 1 bounds what they cost.
+const DOUBTS_TO_DISTRUST: u8 = 4;
 /// A distrusted usage is sampled ever more rarely, down to once in two to this power of requests.
 const MOST_BACK_OFF: u8 = 3;
 
@@ -59,6 +62,7 @@ struct Suspect {
 #[derive(Clone, Default)]
 struct Trust {
     is_earned: bool,
+    doubts: u8,
     /// While it is not, the latest memory that this usage got on small pages.
     witness: Range<usize>,
     /// How many requests pass before the witness is sampled.
@@ -67,6 +71,15 @@ struct Trust {
 }
 
 impl Trust {
+    /// Follows the last word on a huge page that this usage was granted.
+    fn weigh(&mut self, is_written: bool) {
+        self.doubts = if is_written { self.doubts.saturating_sub(1) } else { self.doubts + 1 };
+        if self.doubts == DOUBTS_TO_DISTRUST {
+            self.doubts = 0;
+            self.judge(0);
+        }
+    }
+
     fn judge(&mut self, written: usize) {
         self.is_earned = written * 2 > SAMPLES;
         self.back_off = if self.is_earned { 0 } else { MOST_BACK_OFF.min(self.back_off + 1) };
@@ -168,8 +181,8 @@ impl Policy {
             suspect.unwritten = (SAMPLES - written) as u8;
             suspect.due = now.saturating_add(1 << suspect.audits.min(16));
             suspect.audits = suspect.audits.saturating_add(1);
-            if suspect.audits == AUDITS_TO_FILL && written == 0 {
-                self.trust[suspect.usage as usize].judge(written);
+            if written == SAMPLES || suspect.audits == AUDITS_TO_FILL && written == 0 {
+                self.trust[suspect.usage as usize].weigh(written > 0);
             }
         }
         self.suspects.retain(|suspect| suspect.unwritten > 0);
@@ -201,9 +214,9 @@ impl Policy {
             let suspects = &self.suspects[self.suspects_in(&whole)];
             if let Some(&Suspect { address, usage, .. }) = suspects.get(suspects.len() / 2)
                 && self.advised.contains(address)
-                && kernel.written(address..address + page, true) == Some(0)
+                && let Some(written) = kernel.written(address..address + page, true)
             {
-                self.trust[usage as usize].judge(0);
+                self.trust[usage as usize].weigh(written > 0);
             }
         }
         let touched = range.start / page * page..range.end.next_multiple_of(page);

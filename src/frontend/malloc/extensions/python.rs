@@ -1,8 +1,8 @@
 //! CPython keeps small objects in arenas that it maps itself. This has it take them from our heap.
 
-use core::ffi::{CStr, c_void};
-use core::mem::{MaybeUninit, transmute};
-use core::ptr::{self, NonNull};
+use core::ffi::c_void;
+use core::mem::MaybeUninit;
+use core::ptr;
 use std::sync::OnceLock;
 
 use crate::frontend::malloc;
@@ -41,33 +41,21 @@ unsafe extern "C" fn free(context: *mut c_void, arena: *mut u8, size: usize) {
     }
 }
 
-/// CPython's function that reads or writes an [`ArenaAllocator`], if this program has it.
-fn accessor(name: &CStr) -> Option<unsafe extern "C" fn(*mut ArenaAllocator)> {
-    // SAFETY: `name` is a C string, and both functions that it can name have this type.
-    unsafe {
-        let function = NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()));
-        // The program's own first `dlerror` must not report our search.
-        libc::dlerror();
-        function.map(|function| transmute::<NonNull<c_void>, _>(function))
-    }
-}
-
 /// Runs at load, so before `main` starts the interpreter.
 pub extern "C" fn adopt_python_arenas() {
+    let Some([get, set]) = sys::c::python_arena_accessors() else { return };
     malloc::start_heap();
     if !ProcessState::global().config().python_arenas {
         return;
     }
-    let Some(get) = accessor(c"PyObject_GetArenaAllocator") else { return };
-    let Some(set) = accessor(c"PyObject_SetArenaAllocator") else { return };
-    let mut earlier = MaybeUninit::uninit();
+    let mut earlier = MaybeUninit::<ArenaAllocator>::uninit();
     // SAFETY: CPython allows the call before it is initialised, and fills in every field.
     let earlier = unsafe {
-        get(earlier.as_mut_ptr());
+        get(earlier.as_mut_ptr().cast());
         earlier.assume_init()
     };
     if EARLIER_FREE.set(earlier.free).is_ok() {
         // SAFETY: CPython copies the value, and `free` takes the earlier allocator's arenas too.
-        unsafe { set(ptr::from_mut(&mut ArenaAllocator { allocate, free, ..earlier })) };
+        unsafe { set(ptr::from_mut(&mut ArenaAllocator { allocate, free, ..earlier }).cast()) };
     }
 }
