@@ -14,7 +14,7 @@ use crate::program::{self, Obstacle};
 use crate::settings::Settings;
 
 /// On under `run`, unless an option or the environment says otherwise.
-const ON_BY_DEFAULT: [&str; 2] = ["NODALLOC_CONTROL", "NODALLOC_PYTHON_ARENAS"];
+const ON_BY_DEFAULT: &str = "NODALLOC_CONTROL";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -74,10 +74,8 @@ pub fn become_program(options: Options) -> anyhow::Error {
     let (name, arguments) = options.command.split_first().expect("clap requires a program");
     let mut command = Command::new(name);
     command.args(arguments);
-    for variable in ON_BY_DEFAULT {
-        if env::var_os(variable).is_none_or(|value| value.as_bytes().trim_ascii().is_empty()) {
-            command.env(variable, "1");
-        }
+    if env::var_os(ON_BY_DEFAULT).is_none_or(|value| value.as_bytes().trim_ascii().is_empty()) {
+        command.env(ON_BY_DEFAULT, "1");
     }
     command.envs(options.settings.0);
     if options.no_control {

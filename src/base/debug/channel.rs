@@ -27,6 +27,7 @@ pub struct Record {
 }
 
 /// The latest `N` records. Untouched slots cost no memory.
+#[repr(C)]
 struct Ring<const N: usize> {
     pushed: usize,
     slots: [MaybeUninit<Record>; N],
@@ -51,10 +52,12 @@ impl<const N: usize> Ring<N> {
 const KEPT: usize = 2048;
 const RECENT: usize = 256;
 
+/// In this order, so that start-up writes few pages of it.
+#[repr(C)]
 struct Channel {
     sequence: u64,
-    kept: Ring<KEPT>,
     recent: Ring<RECENT>,
+    kept: Ring<KEPT>,
 }
 
 static CHANNEL: Lock<Channel> =
