@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::central::{self, CentralCache};
-use super::page_heap::{AllocHint, PageHeap};
+use super::page_heap::{AllocHint, PageHeap, conditions};
 use super::page_map::Entry;
 use crate::base::debug::Name;
 use crate::base::units::NodeId;
@@ -166,6 +166,10 @@ impl Upstream for Heap {
             blocks.iter().for_each(|&block| self.pages.deallocate(block));
         }
         Demand::Steady
+    }
+
+    fn affordable_caches(&self) -> usize {
+        conditions::affordable_caches()
     }
 }
 

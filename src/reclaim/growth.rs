@@ -10,7 +10,7 @@ use super::on_enough_stack;
 use crate::base::quota::PROCESS;
 use crate::heap::{Footprint, Groups, Growth, Heap, Shard, User, conditions, table};
 use crate::sys;
-use crate::thread_cache::OwnedCache;
+use crate::thread_cache::{self, OwnedCache};
 
 /// Idle memory may take the process this far past its peak, and an eighth of that peak.
 const ALLOWANCE: usize = 8 << 20;
@@ -25,6 +25,9 @@ static STUCK_SLACK: AtomicUsize = AtomicUsize::new(0);
 /// Follows `growth` for a block of `size`, before its owner has touched the new pages.
 #[cold]
 pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
+    if growth == Growth::Addresses {
+        thread_cache::question_extension();
+    }
     let footprint = Footprint::now();
     let idle = footprint.idle().saturating_sub(conditions::kept());
     if idle < LEAST_RELEASE && footprint.live < PEAK.load(Relaxed) + ALLOWANCE {
@@ -37,9 +40,9 @@ pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
     let peak = PEAK.fetch_max(written, Relaxed).max(live);
     let now = sys::now();
     // So much was idle and yet did not serve: cached blocks keep slabs that cut it into pieces.
-    if let Some(heap) =
-        table::get(own.heap).filter(|_| growth == Growth::Addresses && idle > ALLOWANCE)
-    {
+    if let Some(heap) = table::get(own.heap).filter(|_| {
+        growth == Growth::Addresses && idle + thread_cache::capacity_beyond_one() > ALLOWANCE
+    }) {
         on_enough_stack(|| {
             // SAFETY: the heap is the cache's.
             unsafe { own.empty(heap) };

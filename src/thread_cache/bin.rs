@@ -14,6 +14,7 @@ use core::num::NonZeroUsize;
 use core::ptr::NonNull;
 
 use super::class::SizeClass;
+use super::sizing::Miss;
 use super::slots::Slots;
 use super::watch;
 use crate::sys::sync::{self, AtomicUsize, Ordering::*};
@@ -55,6 +56,8 @@ pub(crate) struct Stack {
     closed: Option<Epoch>,
     /// Whether frees pass the bin by, because the heap has said that demand is ending.
     pub(super) is_draining: bool,
+    /// Whether its last miss was a free's.
+    was_full: bool,
 }
 
 impl Stack {
@@ -66,6 +69,7 @@ impl Stack {
             stolen: 0,
             closed: None,
             is_draining: false,
+            was_full: false,
             class: SizeClass::from_index(0).unwrap(),
         };
         let (mut stacks, mut at) = ([EMPTY; _], 0);
@@ -74,6 +78,14 @@ impl Stack {
             at += 1;
         }
         stacks
+    }
+
+    /// Follows a miss, of a free if the bin `is_full`.
+    pub(super) fn note_miss(&mut self, is_full: bool) -> Miss {
+        match core::mem::replace(&mut self.was_full, is_full) == is_full {
+            true => Miss::Repeated,
+            false => Miss::Reversed,
+        }
     }
 
     /// When the bin was closed, if the owner has left it alone since.

@@ -8,7 +8,7 @@ use super::bin::{Bin, Stack};
 use super::class::SizeClass;
 use super::countdown::Countdown;
 use super::metadata::MetadataArena;
-use super::sizing::{self, Share};
+use super::sizing::{self, Miss, Share};
 use crate::sys::{self, Lock, WINDOW_SHIFT, sync};
 
 pub(super) static RECORDS: MetadataArena = MetadataArena::new();
@@ -41,6 +41,9 @@ pub(crate) trait Upstream {
     /// # Safety
     /// The caller gives up `blocks`, which are of this heap and class.
     unsafe fn deallocate_batch(&self, class: SizeClass, blocks: &[usize]) -> Demand;
+
+    /// How much the process can afford to have in all caches, for threads that are in loops.
+    fn affordable_caches(&self) -> usize;
 }
 
 const NO_WINDOW: usize = usize::MAX;
@@ -211,9 +214,10 @@ impl OwnedCache {
     pub(crate) unsafe fn refill(self, class: SizeClass, heap: &impl Upstream) -> Option<usize> {
         let (bin, mut stacks) = (&self.bins[class.index()], self.stacks.lock());
         let mut len = bin.settle(&mut stacks.of[class.index()]);
-        if len == 0 && class.is_small() {
+        let miss = (len == 0).then(|| stacks.of[class.index()].note_miss(false));
+        if let Some(miss) = miss.filter(|_| class.is_small()) {
             // SAFETY: `heap` is this cache's.
-            unsafe { self.grow(&mut stacks, class, len, heap) };
+            unsafe { self.grow(&mut stacks, class, (len, miss), heap) };
             let stack = &mut stacks.of[class.index()];
             let batch = sizing::batch(class, stack.capacity as usize);
             len = heap.allocate_batch(class, &mut stack.slots.as_mut_slice()[..batch]);
@@ -236,7 +240,8 @@ impl OwnedCache {
         // SAFETY: `heap` is this cache's, and the bin's blocks and `block` are of it and of `class`.
         unsafe {
             if len >= capacity(&stacks) && !stacks.of[class.index()].is_draining {
-                self.grow(&mut stacks, class, len, heap);
+                let miss = stacks.of[class.index()].note_miss(true);
+                self.grow(&mut stacks, class, (len, miss), heap);
             }
             if len > 0 && len >= capacity(&stacks) {
                 let kept = capacity(&stacks) / 2;
@@ -273,15 +278,21 @@ impl OwnedCache {
     ///
     /// # Safety
     /// `heap` is this cache's heap.
-    unsafe fn grow(self, stacks: &mut Stacks, class: SizeClass, len: usize, heap: &impl Upstream) {
+    unsafe fn grow(
+        self,
+        stacks: &mut Stacks,
+        class: SizeClass,
+        (len, miss): (usize, Miss),
+        heap: &impl Upstream,
+    ) {
         let stack = &mut stacks.of[class.index()];
-        let mut capacity = sizing::grown(class, stack.capacity as usize);
+        let mut capacity = sizing::grown(class, stack.capacity as usize, miss);
         if capacity > stack.slots.len() && !sizing::may_have_array(capacity, ARRAYS.size()) {
             capacity = stack.slots.len().max(stack.capacity as usize);
         }
         let extra = sizing::cost(class, capacity - stack.capacity as usize);
         stack.is_draining = false;
-        if !stacks.share.claim(extra) {
+        if !stacks.share.claim(extra, miss, || heap.affordable_caches()) {
             stacks.refusals = stacks.refusals.wrapping_add(1);
             if stacks.refusals.is_multiple_of(REFUSALS_PER_REBALANCE) {
                 // SAFETY: `heap` is this cache's.

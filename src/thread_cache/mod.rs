@@ -20,7 +20,9 @@ pub(crate) use countdown::Subscriber;
 pub(crate) use current::{ReentryGuard, current, with_reentry_guard};
 pub(crate) use list::{Retired, for_each, watch, watch_frees};
 pub(crate) use metadata::MetadataArena;
-pub(crate) use sizing::{capacity, full_bin, take_shortage};
+pub(crate) use sizing::{
+    capacity, capacity_beyond_one, full_bin, question_extension, take_shortage,
+};
 pub(crate) use slots::Slots;
 pub(crate) use steal::{cached_bytes, close_all, steal_closed};
 pub(crate) use threads::is_deserted;

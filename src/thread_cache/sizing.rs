@@ -3,6 +3,9 @@
 //!
 //! Any thread may draw on the first part of the budget. The rest grows with the machine, and a
 //! thread earns its share of that by missing often, so that many quiet threads cost little.
+//!
+//! A bin that runs empty and full in turn is in a loop that it is too small for. Only such misses
+//! take a bin, its thread or the process past their plain bounds, into the *extension*.
 
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -14,6 +17,8 @@ const SMALL_BIN_BYTES: usize = 512 << 10;
 const MEDIUM_BIN_BYTES: usize = 1 << 20;
 
 const MOST_PER_THREAD: usize = 12 << 20;
+const MOST_PER_THREAD_IN_LOOPS: usize = 22 << 20;
+const BIN_GROWTH_IN_LOOPS: usize = 4;
 const FOR_ANY_THREAD: usize = 4 << 20;
 const FOR_BUSY_THREADS_PER_CPU: usize = 8 << 20;
 const ARRAY_FOR_ANY_BIN: usize = 64;
@@ -32,6 +37,28 @@ static IS_SHORT: AtomicBool = AtomicBool::new(false);
 /// The most that all caches can be holding.
 pub(crate) fn capacity() -> usize {
     DRAWN.load(Relaxed)
+}
+
+/// How much more the caches have drawn than one thread may outside a loop.
+#[inline]
+pub(crate) fn capacity_beyond_one() -> usize {
+    capacity().saturating_sub(MOST_PER_THREAD)
+}
+
+/// Has idle threads give up their caches if the extension is in use, since the process is growing.
+pub(crate) fn question_extension() {
+    if capacity() > whole_budget() {
+        IS_SHORT.store(true, Relaxed);
+    }
+}
+
+/// Why a bin asks for more room.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Miss {
+    /// As its last: the program is growing, or shrinking.
+    Repeated,
+    /// The opposite of its last.
+    Reversed,
 }
 
 /// Whether a busy thread has found the budget spent since the last time that `is_due` was true.
@@ -73,8 +100,9 @@ pub(crate) fn full_bin(size: usize) -> usize {
 }
 
 /// The capacity that a bin should have after a miss.
-pub(super) fn grown(class: SizeClass, capacity: usize) -> usize {
-    if capacity * class.size() >= full_bin(class.size()) {
+pub(super) fn grown(class: SizeClass, capacity: usize, miss: Miss) -> usize {
+    let times = if miss == Miss::Reversed { BIN_GROWTH_IN_LOOPS } else { 1 };
+    if capacity * class.size() >= full_bin(class.size()) * times {
         return capacity;
     }
     (capacity + capacity / 4 + grain(class)).min(Slots::MOST)
@@ -107,28 +135,43 @@ impl Share {
         self.drawn == 0
     }
 
-    /// Follows a miss. Returns false if the thread or the process has had its share.
-    pub(super) fn claim(&mut self, bytes: usize) -> bool {
+    /// Follows a miss. Returns false if the thread or the process has had its share. `affordable`
+    /// says how much the process can afford to have in all caches.
+    pub(super) fn claim(
+        &mut self,
+        bytes: usize,
+        miss: Miss,
+        affordable: impl Fn() -> usize,
+    ) -> bool {
         self.earned = self.earned.saturating_add(EARNED_PER_MISS);
         let used = self.used + bytes;
-        let granted = used <= self.drawn || used <= MOST_PER_THREAD && self.draw(used);
+        let granted = used <= self.drawn || self.draw(used, miss, affordable);
         if granted {
             self.used = used;
         }
         granted
     }
 
-    fn draw(&mut self, used: usize) -> bool {
-        let more = used.max(self.drawn + self.drawn / 4).next_multiple_of(STEP) - self.drawn;
+    fn draw(&mut self, used: usize, miss: Miss, affordable: impl Fn() -> usize) -> bool {
+        let is_looping = miss == Miss::Reversed;
+        let most = if is_looping { MOST_PER_THREAD_IN_LOOPS } else { MOST_PER_THREAD };
+        if used > most {
+            return false;
+        }
+        let more =
+            (self.drawn + self.drawn / 4).clamp(used, most).next_multiple_of(STEP) - self.drawn;
         let is_busy = used <= self.earned;
-        let fits = |all: usize| all <= FOR_ANY_THREAD || is_busy && all <= whole_budget();
+        let is_plain = |all| used <= MOST_PER_THREAD && all <= whole_budget();
+        let may_extend =
+            |all| is_looping && all <= affordable().min(cpu_count().saturating_mul(most));
+        let fits = |all| all <= FOR_ANY_THREAD || is_busy && (is_plain(all) || may_extend(all));
         let is_drawn = DRAWN
             .fetch_update(Relaxed, Relaxed, |all| Some(all + more).filter(|&all| fits(all)))
             .is_ok();
         if is_drawn {
             crate::sys::count_shared_write();
             self.drawn += more;
-        } else if is_busy && !IS_SHORT.load(Relaxed) {
+        } else if is_busy && used <= MOST_PER_THREAD && !IS_SHORT.load(Relaxed) {
             IS_SHORT.store(true, Relaxed);
         }
         is_drawn

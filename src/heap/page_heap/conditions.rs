@@ -4,7 +4,7 @@
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::retention::{Keeping, Terms};
-use crate::{sys, topology};
+use crate::{sys, thread_cache, topology};
 
 /// What all shards together keep without having earned it.
 const ALLOWANCE: usize = 12 << 20;
@@ -79,9 +79,20 @@ fn read() {
     MEMORY.store(limit.min(sys::physical_memory()).max(1), Relaxed);
 }
 
+/// The kernel cannot take back what lies in caches.
+pub(crate) fn affordable_caches() -> usize {
+    if addresses_are_scarce() { 0 } else { memory() / 32 }
+}
+
+/// Without a scavenger, what a thread's cache keeps beyond its plain bound comes out of the shards'.
+#[inline]
+fn less_caches(bytes: usize) -> usize {
+    bytes.saturating_sub(if has_scavenger() { 0 } else { thread_cache::capacity_beyond_one() })
+}
+
 #[inline]
 pub(super) fn allowance() -> usize {
-    share_of(ALLOWANCE)
+    share_of(less_caches(ALLOWANCE).max(sys::HUGE_PAGE))
 }
 
 /// The terms for a shard that holds more than its allowance.
@@ -90,7 +101,11 @@ pub(super) fn terms() -> Terms {
     let unmarked = share_of(memory() / 16);
     let has_scavenger = has_scavenger();
     Terms {
-        unmarked: if has_scavenger { unmarked } else { unmarked.min(UNMARKED_WHEN_ALONE) },
+        unmarked: if has_scavenger {
+            unmarked
+        } else {
+            unmarked.min(less_caches(UNMARKED_WHEN_ALONE))
+        },
         // The kernel can take pages back, but not addresses or its promise of memory.
         keeping: match (addresses_are_scarce(), has_scavenger) {
             (true, _) => Keeping::Never,
