@@ -1,5 +1,7 @@
 // The standard's rules for new and delete. It is built as a program and as a plug-in.
 #include <cstdint>
+#include <cstring>
+#include <dlfcn.h>
 #include <new>
 
 #include "check.h"
@@ -50,7 +52,10 @@ void *operator new(size_t size) { return made++, static_cast<char *>(malloc(size
 void operator delete(void *block) noexcept { dropped++, free(static_cast<char *>(block) - 48); }
 
 int main() {
+    // Asking the loader would free this text, and could wait for a constructor that waits for us.
+    const char *error = dlopen("/no such library", RTLD_NOW) ? "" : dlerror();
     all_forms_work(100);
+    CHECK(strstr(error, "no such library"));
     CHECK(made == 5 && dropped == 5);
 }
 #else

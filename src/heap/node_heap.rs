@@ -1,6 +1,7 @@
 //! A heap: central free lists, a page heap, and what its memory is for.
 
 use core::alloc::Layout;
+use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -99,26 +100,29 @@ impl Heap {
     }
 
     /// A block, without a cache. Whatever the hint, [`Block::fresh`] says what is zero.
-    #[inline]
     pub(crate) fn allocate(&self, layout: Layout, hint: AllocHint) -> Option<Block> {
         if let Some(class) = SizeClass::small(layout) {
             let mut block = [0];
             self.central.allocate(&self.pages, class, &mut block);
             return Some(Block { start: NonNull::new(block[0] as *mut u8)?, fresh: 0..0 });
         }
-        let block = self.pages.allocate(layout, hint)?;
-        let has_old_pages = self.key.role.drops_old_pages && block.fresh.len() < layout.size();
-        Some(if has_old_pages { self.without_old_pages(block, layout.size()) } else { block })
+        let Block { start, mut fresh } = self.pages.allocate(layout, hint)?;
+        if self.key.role.drops_old_pages && fresh.len() < layout.size() {
+            fresh = self.drop_old_pages(start.addr().get(), layout.size(), fresh);
+        }
+        Some(Block { start, fresh })
     }
 
+    /// Returns what is then fresh of a new block.
     #[cold]
-    fn without_old_pages(&self, block: Block, size: usize) -> Block {
-        let (page, address) = (sys::page_size(), block.start.as_ptr() as usize);
+    #[inline(never)]
+    fn drop_old_pages(&self, address: usize, size: usize, fresh: Range<usize>) -> Range<usize> {
+        let page = sys::page_size();
         let pages = address.next_multiple_of(page)..(address + size) / page * page;
         // SAFETY: these are whole pages of a block that nobody has written yet.
         match !pages.is_empty() && unsafe { self.pages.discard(pages.clone()) } {
-            true => Block { fresh: pages.start - address..pages.end - address, ..block },
-            false => block,
+            true => pages.start - address..pages.end - address,
+            false => fresh,
         }
     }
 

@@ -115,7 +115,7 @@ pub(crate) fn retained() -> usize {
 /// While no thread allocates, `in_use` is exact: the sum of the live blocks, each rounded up to its
 /// class. Otherwise it can be off by what moves during the call, and by the cache of a thread that
 /// is in a slow path. `peak_in_use` is the peak of [`charged`](NodeStats::charged), so it includes
-/// what caches and slabs held then. `allocations` leaves out blocks that a thread reuses from its cache.
+/// what caches and slabs held then, and up to 2 MiB that each shard charges ahead. `allocations` leaves out blocks that a thread reuses from its cache.
 pub fn stats() -> HeapStats {
     let state = ProcessState::global();
     let sum = |node: Option<NodeId>| {

@@ -61,7 +61,7 @@ pub(super) fn relieve_cache_shortage(own: OwnedCache) {
     if thread_cache::take_shortage(|| sys::coarse_now().as_micros() as u64 >= DUE.load(Relaxed)) {
         let began = sys::now().as_micros() as u64;
         DUE.store(began + SHORTEST_PAUSE, Relaxed);
-        on_enough_stack(|| _ = thread_caches(Trigger::Idle, own));
+        on_enough_stack(&mut || _ = thread_caches(Trigger::Idle, own));
         let took = sys::now().as_micros() as u64 - began;
         DUE.store(began + SHORTEST_PAUSE.max(took * PAUSE_PER_RUN_TIME), Relaxed);
     }

@@ -43,7 +43,7 @@ pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
     if let Some(heap) = table::get(own.heap).filter(|_| {
         growth == Growth::Addresses && idle + thread_cache::capacity_beyond_one() > ALLOWANCE
     }) {
-        on_enough_stack(|| {
+        on_enough_stack(&mut || {
             // SAFETY: the heap is the cache's.
             unsafe { own.empty(heap) };
             let groups = heap.central.groups_up_to(User::ThisThread, now);
@@ -76,7 +76,7 @@ pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
     let slack = || -> usize { table::all().map(|heap| heap.central.slack(groups(heap))).sum() };
     let (slack_now, stuck) = (slack(), STUCK_SLACK.fetch_min(footprint.slack, Relaxed));
     if excess > 0 && slack_now > stuck + LEAST_RELEASE.max(stuck / 8) {
-        on_enough_stack(|| {
+        on_enough_stack(&mut || {
             if !sweep(groups, excess) {
                 STUCK_SLACK.store(slack(), Relaxed);
             }

@@ -60,8 +60,9 @@ pub fn register(name: &str, phase: Phase, priority: i32, pass: impl Pass) -> Reg
 }
 
 /// Runs upkeep that a slow path has taken on, which goes deeper than an allocation may.
-fn on_enough_stack(mut upkeep: impl FnMut()) {
-    sys::on_large_stack(&mut upkeep).unwrap_or_else(upkeep);
+#[inline(never)]
+fn on_enough_stack(upkeep: &mut dyn FnMut()) {
+    sys::on_large_stack(&mut *upkeep).unwrap_or_else(upkeep);
 }
 
 /// Follows the slow path of an allocation of `size` bytes, behind the re-entry guard. `own` is any

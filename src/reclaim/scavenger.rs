@@ -54,7 +54,7 @@ fn round(own: OwnedCache) {
     limits::follow_cgroup();
     release_tick::note_round();
     if PROCESS.used() + heap::retained() > SMALLEST_HEAP {
-        on_enough_stack(|| run_builtin(Trigger::Idle, own, || false));
+        on_enough_stack(&mut || run_builtin(Trigger::Idle, own, || false));
     }
 }
 

@@ -14,7 +14,6 @@ use super::watched::Request;
 use crate::heap::{self, AllocHint, system};
 use crate::sys;
 use crate::thread_cache::{self, HeapId, OwnedCache, SMALL_MAX, Watchers};
-use crate::toolkit::backend::Block;
 
 pub(crate) const IS_ON: bool = !sys::MAPS_PAGES;
 
@@ -45,7 +44,7 @@ fn restore_credit() {
 }
 
 #[inline]
-pub(super) fn allocate(request: Request, caller: &Caller) -> Option<Block> {
+pub(super) fn allocate(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
     let (cache, layout, zeroed) =
         (thread_cache::current(), request.layout, request.hint == AllocHint::Zeroed);
     if settle(cache, 0, layout.size()) {
@@ -53,7 +52,7 @@ pub(super) fn allocate(request: Request, caller: &Caller) -> Option<Block> {
         let block =
             unsafe { if zeroed { System.alloc_zeroed(layout) } else { System.alloc(layout) } };
         if let Some(start) = NonNull::new(block) {
-            return Some(Block { start, fresh: 0..if zeroed { layout.size() } else { 0 } });
+            return Some(start);
         }
         cache.credit.store(cache.credit.load(Relaxed) + layout.size(), Relaxed);
     }

@@ -7,12 +7,12 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::route::{self, Target};
 use super::start::{self, Caller};
-use super::threads;
 use super::watched::{self, Request};
+use super::{free_mark, threads};
 use crate::base::debug::{self, Event, Name};
 use crate::base::quota::{PROCESS, Quota};
 use crate::base::units::Bytes;
-use crate::heap::{self, AllocHint, Entry, Heap, Origin, reserve, system, table};
+use crate::heap::{self, AllocHint, Entry, Heap, Origin, reserve, system, table, zeroing};
 use crate::observe::profile::{self, charge::Charge};
 use crate::reclaim::{self, Trigger};
 use crate::sys::{self, thread_slot};
@@ -27,34 +27,37 @@ const FREES_BEFORE_A_CACHE: usize = 64;
 
 thread_slot!(UncachedFrees);
 
-/// A block as it comes, whatever the hint.
 #[inline(always)]
-pub(super) fn allocate(request: Request, caller: &Caller) -> Option<Block> {
+pub(super) fn allocate(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
     let allocate = if profile::has_scopes() { allocate_with_scopes } else { allocate_uncached };
     allocate(request, caller)
 }
 
 #[inline(never)]
-fn allocate_with_scopes(request: Request, caller: &Caller) -> Option<Block> {
+fn allocate_with_scopes(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
     if let Some(cache) = request.target.cache()
-        && let Some(_thread) = ReentryGuard::enter()
+        && let Some(thread) = ReentryGuard::enter()
         && let Some(block) =
             sys::abort_on_panic(|| watched::allocate_cached(cache, request)).ok()?
     {
-        return Some(block);
+        drop(thread);
+        // SAFETY: the block has just been taken for this request.
+        return Some(unsafe { hand_over(&block, &request, caller) });
     }
     allocate_uncached(request, caller)
 }
 
 #[inline(never)]
-fn allocate_uncached(request: Request, caller: &Caller) -> Option<Block> {
+fn allocate_uncached(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
     let Request { layout, hint, target, .. } = request;
     if caller.is_c && start::started().is_none() {
         start::ensure_if_outside(caller);
     }
+    // SAFETY: each block that this is given has just been taken for this request.
+    let hand_over = |block: &Block| unsafe { hand_over(block, &request, caller) };
     sys::abort_on_panic(|| {
         let Some(mut thread) = ReentryGuard::enter() else {
-            return reserve::allocate(layout, hint);
+            return reserve::allocate(layout, hint).as_ref().map(hand_over);
         };
         let state = start::state(caller);
         reclaim::before_slow_path(thread.own());
@@ -67,8 +70,27 @@ fn allocate_uncached(request: Request, caller: &Caller) -> Option<Block> {
             attempt(thread, origin, request).or_else(|| recover(thread, origin, request))
         });
         after_allocation(&thread, layout.size());
-        block
+        drop(thread);
+        block.as_ref().map(hand_over)
     })
+}
+
+/// Clears what the caller expects to be clear.
+///
+/// # Safety
+/// `block` has just been taken for `request`.
+#[inline(always)]
+pub(super) unsafe fn hand_over(block: &Block, request: &Request, caller: &Caller) -> NonNull<u8> {
+    // SAFETY: the block is ours, and as large as the request's layout.
+    unsafe {
+        if request.hint == AllocHint::Zeroed {
+            zeroing::clear_block(block, request.layout.size());
+        }
+        if free_mark::IS_ON && caller.is_c && !block.fresh.contains(&0) {
+            free_mark::clear(block.start);
+        }
+    }
+    block.start
 }
 
 #[inline]
@@ -189,15 +211,23 @@ pub(super) unsafe fn deallocate(block: *mut u8, layout: Option<Layout>) {
             heap.remote_frees.fetch_add(1, Relaxed);
         }
         let is_outermost = thread.is_some();
+        let mut guard = thread.as_mut();
         // SAFETY: the caller gives up the block; one that is not on the map is the system's.
-        watched::deallocate(is_outermost, origin, block as usize, size, || unsafe {
-            match origin.heap().zip(entry) {
-                Some((heap, entry)) => {
-                    give_back(thread.as_mut(), heap, block as usize, entry.class)
+        watched::deallocate(
+            is_outermost,
+            origin,
+            block as usize,
+            size,
+            #[inline(always)]
+            move || unsafe {
+                match origin.heap().zip(entry) {
+                    Some((heap, entry)) => {
+                        give_back(guard.as_deref_mut(), heap, block as usize, entry.class)
+                    }
+                    None => layout.into_iter().for_each(|layout| system::deallocate(block, layout)),
                 }
-                None => layout.into_iter().for_each(|layout| system::deallocate(block, layout)),
-            }
-        });
+            },
+        );
         if is_outermost {
             reclaim::after_free(size);
         }

@@ -208,7 +208,7 @@ pub(super) fn deallocate(
     origin: Origin,
     block: usize,
     size: usize,
-    free: impl FnOnce(),
+    mut free: impl FnMut(),
 ) {
     if origin.has_stacks() {
         drop(samples::detach(block));
@@ -219,6 +219,11 @@ pub(super) fn deallocate(
     {
         return free();
     }
+    deallocate_observed(origin, block, size, &mut { free });
+}
+
+#[inline(never)]
+fn deallocate_observed(origin: Origin, block: usize, size: usize, free: &mut dyn FnMut()) {
     let sees_every_call = Watchers::now().has(Watcher::EveryCall);
     if sees_every_call {
         freed(block, size);

@@ -228,6 +228,14 @@ impl<'a> Quotas<'a> {
         overdraft: Overdraft,
         allocate: impl FnOnce() -> Option<T>,
     ) -> Option<T> {
+        self.begin_charge(bytes, overdraft)?;
+        let allocated = allocate();
+        self.end_charge(bytes, allocated.is_some());
+        allocated
+    }
+
+    /// The first half of [`Self::charge`]. After a success, [`Self::end_charge`] follows.
+    pub(crate) fn begin_charge(self, bytes: usize, overdraft: Overdraft) -> Option<()> {
         if bytes > LARGEST_CHARGE || !self.node.charge(bytes, overdraft) {
             return None;
         }
@@ -235,12 +243,14 @@ impl<'a> Quotas<'a> {
             self.node.refund(bytes);
             return None;
         }
-        let allocated = allocate();
-        match allocated {
-            Some(_) => self.both().into_iter().for_each(Quota::note_growth),
-            None => self.refund(bytes),
+        Some(())
+    }
+
+    pub(crate) fn end_charge(self, bytes: usize, is_used: bool) {
+        match is_used {
+            true => self.both().into_iter().for_each(Quota::note_growth),
+            false => self.refund(bytes),
         }
-        allocated
     }
 
     /// As [`Self::charge`], for a block that goes from `old` bytes to `new`.

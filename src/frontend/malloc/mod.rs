@@ -40,6 +40,11 @@ pub extern "C" fn start_heap() {
     start::ensure_if_outside(CALLER);
 }
 
+pub extern "C" fn at_load() {
+    start_heap();
+    operators::look_up_catching_forms();
+}
+
 /// Even an empty block has an address of its own.
 #[inline(always)]
 fn layout_of(size: usize, align: usize) -> Option<Layout> {

@@ -9,7 +9,7 @@ use core::ptr::{self, NonNull};
 use super::{MIN_ALIGN, check_size, memalign, pop};
 use crate::base::units::Bytes;
 use crate::runtime::hardened;
-pub use crate::sys::c::{CatchingNew, operators};
+pub use crate::sys::c::{CATCHING_NEW, operators};
 use crate::sys::{self, c};
 use crate::thread_cache::with_reentry_guard;
 
@@ -40,18 +40,26 @@ pub fn new_aligned(size: usize, align: usize) -> *mut u8 {
 pub fn new_nothrow(
     size: usize,
     align: usize,
-    catching: &CatchingNew,
+    catching: &c::CatchingNew,
     throwing: impl FnOnce() -> *mut u8,
 ) -> *mut u8 {
     let is_ours = c::operators_are_ours();
     let block = if is_ours { memalign(align, size) } else { ptr::null_mut() };
-    if !block.is_null() {
+    if !block.is_null() || is_ours && c::has_no_new_handler() {
         return block;
     }
     match with_reentry_guard(|| catching.find()) {
         Some(catching) => catching(size, align),
         None if is_ours => block,
         None => throwing(),
+    }
+}
+
+/// Runs at load. Later, the loader's lock may be held by a thread that waits for the caller of `new`.
+pub(super) fn look_up_catching_forms() {
+    if !c::operators_are_ours() {
+        with_reentry_guard(|| CATCHING_NEW.iter().for_each(|form| _ = form.find()));
+        c::forget_loader_error();
     }
 }
 

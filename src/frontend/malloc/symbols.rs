@@ -28,12 +28,6 @@ macro_rules! __define_malloc {
 
             type Block = *mut u8;
 
-            static NEW: CatchingNew = CatchingNew::named(c"_ZnwmRKSt9nothrow_t");
-            static NEW_ARRAY: CatchingNew = CatchingNew::named(c"_ZnamRKSt9nothrow_t");
-            static NEW_ALIGNED: CatchingNew = CatchingNew::named(c"_ZnwmSt11align_val_tRKSt9nothrow_t");
-            static NEW_ALIGNED_ARRAY: CatchingNew =
-                CatchingNew::named(c"_ZnamSt11align_val_tRKSt9nothrow_t");
-
             $crate::__export! { "C"
                 ["malloc", "__libc_malloc"] (size: usize) -> Block = malloc(size);
                 ["calloc", "__libc_calloc"] (count: usize, size: usize) -> Block = calloc(count, size);
@@ -84,17 +78,17 @@ macro_rules! __define_malloc {
                 ["_ZnamSt11align_val_t"] (size: usize, align: usize) -> Block =
                     (operators().new_aligned)(size, align);
                 ["_ZnwmRKSt9nothrow_t"] (size: usize) -> Block =
-                    new_nothrow(size, 1, &NEW, || (operators().new)(size));
+                    new_nothrow(size, 1, &CATCHING_NEW[0], || (operators().new)(size));
                 ["_ZnamRKSt9nothrow_t"] (size: usize) -> Block =
-                    new_nothrow(size, 1, &NEW_ARRAY, || (operators().new_array)(size));
+                    new_nothrow(size, 1, &CATCHING_NEW[1], || (operators().new_array)(size));
                 ["_ZnwmSt11align_val_tRKSt9nothrow_t"] (size: usize, align: usize) -> Block =
-                    new_nothrow(size, align, &NEW_ALIGNED, || (operators().new_aligned)(size, align));
+                    new_nothrow(size, align, &CATCHING_NEW[2], || (operators().new_aligned)(size, align));
                 ["_ZnamSt11align_val_tRKSt9nothrow_t"] (size: usize, align: usize) -> Block =
-                    new_nothrow(size, align, &NEW_ALIGNED_ARRAY, || {
+                    new_nothrow(size, align, &CATCHING_NEW[3], || {
                         (operators().new_aligned_array)(size, align)
                     });
             }
-            $crate::__hook_into_libc!(start_heap, register_atfork, call_unwinder, create_thread);
+            $crate::__hook_into_libc!(at_load, register_atfork, call_unwinder, create_thread);
             $crate::__define_extensions!();
         };
     };

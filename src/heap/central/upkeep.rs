@@ -101,6 +101,9 @@ impl CentralCache {
     /// Releases about `goal` bytes of the free pages of idle slabs, and returns how many.
     pub(crate) fn sweep(&self, pages: &PageHeap, groups: Groups, goal: usize) -> usize {
         let (page, mut released) = (sys::page_size(), 0);
+        // All threads share the quotas, so they are written in batches unless a limit is watching.
+        let (batch, mut refunded) =
+            (if pages.quotas.tolerance() == usize::MAX { 1 << 20 } else { 0 }, 0);
         for (group, class) in self.each_list(groups) {
             let shape = Shape::of(class);
             // SAFETY: the shape is the class's.
@@ -116,13 +119,16 @@ impl CentralCache {
                         released += new;
                     }
                 }
+                if released - refunded > batch {
+                    pages.quotas.refund(released - core::mem::replace(&mut refunded, released));
+                }
                 let mut emptied = Emptied::default();
                 group.with_list(class, |list| list.end_sweep(sweep, shape, &mut emptied));
                 group.free_slabs(pages, shape, emptied);
             }
         }
-        if released > 0 {
-            pages.quotas.refund(released);
+        if released > refunded {
+            pages.quotas.refund(released - refunded);
         }
         released
     }

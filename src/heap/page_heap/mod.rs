@@ -146,7 +146,7 @@ impl PageHeap {
     }
 
     /// This thread's shard for a block of `size`.
-    #[inline]
+    #[inline(always)]
     fn shard_for(&self, size: usize) -> Option<&Shard> {
         let mappings = self.mappings.filter(|_| size >= HUGE_BLOCK);
         let index =
@@ -178,33 +178,46 @@ impl PageHeap {
 
     /// A chunk for a block that starts `offset` into it, and whose first `mapped` bytes are ready
     /// to be put on the page map.
-    #[inline]
+    #[inline(always)]
     fn cut(&self, request: Request, offset: usize, mapped: usize) -> Option<(&Shard, Cut)> {
-        let attempt = |shard| Some((shard, Shard::allocate(shard, request)?));
-        let own = self.shard_for(request.charge);
-        // When there are no more addresses, another shard's free memory is as good as any.
-        let is_alike = |other: &&Shard| {
-            other.source.is_kernel() == own.is_some_and(|own| own.source.is_kernel())
+        let (mut shard, mut tried) = (self.shard_for(request.charge)?, 0);
+        let cut = loop {
+            match shard.allocate(request) {
+                Some(cut) => break cut,
+                None => (shard, tried) = (self.alike(shard, tried)?, tried + 1),
+            }
         };
-        let others = || self.shards().filter(is_alike).find_map(attempt);
-        let (shard, cut) = own.and_then(attempt).or_else(others)?;
         if cut.has_collided && !shard.source.is_kernel() {
             ShardGroup::set(own_group().index());
         }
         let start = cut.address + offset;
-        for address in [start, start + mapped - 1] {
-            if page_map::prepare(address, SpareLeaf::new).is_none() {
-                shard.deallocate(cut.id, request.kind, request.charge, 0);
-                return None;
-            }
-            // Windows serve cached blocks only.
-            if !shard.source.is_kernel() {
-                windows::enter(address, self.id);
-            }
+        if self.admit(shard, start).is_none()
+            || mapped > 1 && self.admit(shard, start + mapped - 1).is_none()
+        {
+            shard.deallocate(cut.id, request.kind, request.charge, 0);
+            return None;
         }
         // SAFETY: the chunk is ours, and its start has been prepared.
         unsafe { page_map::set_home(start, Home { shard: shard.index, chunk: cut.id }) };
         Some((shard, cut))
+    }
+
+    /// When there are no more addresses, another shard's free memory is as good as any.
+    #[cold]
+    #[inline(never)]
+    fn alike(&self, shard: &Shard, nth: usize) -> Option<&Shard> {
+        self.shards().filter(|other| other.source.is_kernel() == shard.source.is_kernel()).nth(nth)
+    }
+
+    /// Readies the page map and the windows for `address`.
+    #[inline(always)]
+    fn admit(&self, shard: &Shard, address: usize) -> Option<()> {
+        page_map::prepare(address, SpareLeaf::new)?;
+        // Windows serve cached blocks only.
+        if !shard.source.is_kernel() {
+            windows::enter(address, self.id);
+        }
+        Some(())
     }
 
     /// Follows the handing out of `fresh`, which has no pages, before its owner can touch it.
@@ -242,22 +255,15 @@ impl PageHeap {
     pub(super) unsafe fn deallocate_slab(&self, start: usize, size: usize, refunded: usize) {
         page_map::erase(start, size);
         // SAFETY: the caller holds the slab.
-        if let Some((shard, home)) = unsafe { self.home_of(start) } {
+        if let Some(home) = unsafe { page_map::home(start) }
+            && let Some(shard) = self.shards.get(home.shard.into())
+        {
             shard.deallocate(home.chunk, Kind::Slab, size, refunded);
         }
     }
 
-    /// # Safety
-    /// The caller holds the slab or extent of this heap at `start`.
-    #[inline]
-    unsafe fn home_of(&self, start: usize) -> Option<(&Shard, Home)> {
-        // SAFETY: `cut` has set its home.
-        let home = unsafe { page_map::home(start) }?;
-        Some((self.shards.get(home.shard.into())?, home))
-    }
-
     /// An extent. Whatever the hint, [`Block::fresh`] says what is zero.
-    #[inline]
+    #[inline(always)]
     pub(super) fn allocate(&self, layout: Layout, hint: AllocHint) -> Option<Block> {
         let class = SizeClass::of(layout).filter(|_| hint != AllocHint::Growing);
         let size = class.map_or(layout.size(), SizeClass::size).max(SMALL_MAX + 1);
@@ -289,7 +295,7 @@ impl PageHeap {
 
     /// The chunk for an extent, and the extent's offset in it. Extents of one size start at
     /// different offsets in their pages, or reading them in step would thrash the processor's cache.
-    #[inline]
+    #[inline(always)]
     fn staggered(&self, size: usize, align: usize) -> Option<(Layout, usize)> {
         static TURN: AtomicUsize = AtomicUsize::new(0);
         if size < HUGE_BLOCK || self.mappings.is_none() {
@@ -309,12 +315,11 @@ impl PageHeap {
     /// `start` is a live extent of this heap, and is not used again.
     #[inline]
     pub(super) unsafe fn deallocate(&self, start: usize) {
-        let Some(size) = page_map::find(start).map(|entry| entry.size()) else {
+        // SAFETY: the caller holds the extent.
+        let Some((size, home)) = (unsafe { page_map::take_extent(start) }) else {
             sys::die(format_args!("double free: {start:#x} is free already"))
         };
-        page_map::erase(start, 1);
-        // SAFETY: the caller holds the extent.
-        let Some((shard, home)) = (unsafe { self.home_of(start) }) else { return };
+        let Some(shard) = self.shards.get(home.shard.into()) else { return };
         // Each owner of a sparse block writes other pages of it, until all are resident.
         let is_sparse = shard.source.is_kernel()
             && conditions::kept() < size

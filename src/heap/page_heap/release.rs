@@ -33,7 +33,7 @@ enum Segments {
 
 impl Shard {
     /// Applies the retention policy, now that `block` has become part of the chunk `free`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn after_free(
         &self,
         state: &mut Guard<'_>,

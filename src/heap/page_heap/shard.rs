@@ -98,6 +98,7 @@ pub(crate) enum Growth {
 }
 
 impl State {
+    #[inline(always)]
     fn note_user(&mut self, thread: usize) -> bool {
         core::mem::replace(&mut self.last_user, thread) != thread && {
             let now = sys::coarse_now();
@@ -106,7 +107,7 @@ impl State {
     }
 
     /// Follows the handing out of `size` bytes, of which `fresh` had no pages.
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_use(&mut self, size: usize, fresh: usize) -> Growth {
         const REPORT_EVERY: usize = 1 << 20;
         self.retention.note_reuse(size - fresh, self.chunks.retained());
@@ -179,7 +180,7 @@ impl Shard {
     }
 
     /// Runs `work` if the quotas allow `bytes` more, and counts them if it succeeds.
-    #[inline]
+    #[inline(always)]
     pub(super) fn charge<'a, T>(
         &self,
         state: &mut Guard<'a>,
@@ -188,28 +189,37 @@ impl Shard {
         work: impl FnOnce(&mut Guard<'a>) -> Option<T>,
     ) -> Option<T> {
         let prepaid = state.credit.min(bytes);
+        let drawn =
+            if prepaid < bytes { self.draw(state.live, bytes - prepaid, overdraft)? } else { 0 };
         state.credit -= prepaid;
-        let done = match bytes - prepaid {
-            0 => work(state),
-            rest => {
-                // A large shard that creeps upwards would otherwise write the quotas at each step.
-                let ahead = match self.quotas.tolerance() {
-                    usize::MAX => (state.live / 32).saturating_sub(rest),
-                    _ => 0,
-                };
-                let done = self.quotas.charge(rest + ahead, overdraft, || work(state));
-                done.inspect(|_| state.credit += ahead)
-            }
-        };
+        let done = work(state);
+        if drawn > 0 {
+            self.quotas.end_charge(drawn, done.is_some());
+        }
         match done {
-            Some(_) => state.live += bytes,
+            Some(_) => {
+                (state.live, state.credit) =
+                    (state.live + bytes, state.credit + prepaid + drawn - bytes)
+            }
             None => state.credit += prepaid,
         }
         done
     }
 
+    /// Begins to charge the quotas for `bytes` or more, and returns how many.
+    #[cold]
+    fn draw(&self, live: usize, bytes: usize, overdraft: Overdraft) -> Option<usize> {
+        // A large shard that creeps upwards would otherwise write them at each step.
+        let drawn = if self.quotas.tolerance() == usize::MAX {
+            bytes.max(HUGE_PAGE.min(live / 32))
+        } else {
+            bytes
+        };
+        self.quotas.begin_charge(drawn, overdraft).map(|()| drawn)
+    }
+
     /// Takes `bytes` off the live ones. The quotas have had `refunded` of them back already.
-    #[inline]
+    #[inline(always)]
     pub(super) fn credit(&self, state: &mut State, bytes: usize, refunded: usize) {
         state.live -= bytes;
         state.credit += bytes - refunded;
@@ -237,20 +247,29 @@ impl Shard {
         self.refund_beyond(&mut self.state.lock(), 0);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn allocate(&self, request: Request) -> Option<Cut> {
         let Request { chunk, charge, kind } = request;
         let overdraft = if kind == Kind::Slab { Overdraft::Allowed } else { Overdraft::Refused };
         let state = &mut self.state.lock();
         let has_collided = state.note_user(sys::thread_token());
         let mut has_grown = false;
-        let (id, Allocation { address, fresh }, taken) =
-            self.charge(state, charge, overdraft, |state| {
-                cut(&mut state.chunks, request).or_else(|| {
-                    has_grown = true;
-                    self.grow_and_cut(state, request)
-                })
-            })?;
+        let (id, Allocation { address, fresh }, taken) = self.charge(
+            state,
+            charge,
+            overdraft,
+            #[inline(always)]
+            |state| loop {
+                let cut = cut(&mut state.chunks, chunk, kind);
+                state.chunks.bounds_search = true;
+                if cut.is_some() || core::mem::replace(&mut has_grown, true) {
+                    return cut;
+                }
+                self.grow(state, chunk);
+                // If it could not grow, any chunk that fits is worth the search.
+                state.chunks.bounds_search = false;
+            },
+        )?;
         let growth = state.note_use(chunk.size(), taken);
         let growth = if has_grown { Growth::Addresses } else { growth };
         state.extents += u64::from(kind != Kind::Slab);
@@ -261,21 +280,9 @@ impl Shard {
         Some(Cut { id, address, fresh, empty_end, growth, has_collided })
     }
 
-    #[cold]
-    fn grow_and_cut(
-        &self,
-        state: &mut Guard<'_>,
-        request: Request,
-    ) -> Option<(ChunkId, Allocation, usize)> {
-        self.grow(state, request.chunk);
-        // If it could not grow, any chunk that fits is worth the search.
-        state.chunks.bounds_search = false;
-        let cut = cut(&mut state.chunks, request);
-        state.chunks.bounds_search = true;
-        cut
-    }
-
     /// Adds a segment with room for `block`.
+    #[cold]
+    #[inline(never)]
     pub(super) fn grow(&self, state: &mut Guard<'_>, block: Layout) -> Option<()> {
         let capacity = state.chunks.capacity;
         let (segment, is_fresh) = Guard::unlocked(state, || self.source.allocate(block, capacity))?;
@@ -323,11 +330,8 @@ impl Shard {
 }
 
 /// A chunk from those at hand, and how many of its bytes had no pages.
-#[inline]
-fn cut(
-    chunks: &mut Chunks,
-    Request { chunk, kind, .. }: Request,
-) -> Option<(ChunkId, Allocation, usize)> {
+#[inline(always)]
+fn cut(chunks: &mut Chunks, chunk: Layout, kind: Kind) -> Option<(ChunkId, Allocation, usize)> {
     let before = chunks.fresh;
     let (id, allocation) = match kind {
         Kind::GrowingExtent => chunks.allocate_growing(chunk.size(), chunk.align()),

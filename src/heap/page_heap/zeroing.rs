@@ -3,6 +3,8 @@
 use core::ops::Range;
 
 use crate::sys;
+use crate::thread_cache::SMALL_MAX;
+use crate::toolkit::backend::Block;
 
 static ZEROES: [u8; 4096] = [0; _];
 
@@ -40,9 +42,26 @@ unsafe fn split(range: Range<usize>, dirty: impl Fn(Range<usize>), blank: impl F
 ///
 /// # Safety
 /// The range is the caller's.
-pub(crate) unsafe fn clear(range: Range<usize>) {
+unsafe fn clear(range: Range<usize>) {
     // SAFETY: every part is inside the range.
     unsafe { split(range, |part| (part.start as *mut u8).write_bytes(0, part.len()), |_| {}) }
+}
+
+/// Zeroes what is not fresh of a new block.
+///
+/// # Safety
+/// `block` is the caller's, and has `size` bytes.
+#[inline(never)]
+pub(crate) unsafe fn clear_block(block: &Block, size: usize) {
+    let (start, fresh) = (block.start.as_ptr() as usize, &block.fresh);
+    // SAFETY: all of these ranges are inside the block.
+    unsafe {
+        if size <= SMALL_MAX {
+            return block.clear(0..size);
+        }
+        clear(start..start + fresh.start.min(size));
+        clear(start + fresh.end.min(size)..start + size);
+    }
 }
 
 /// Copies `len` bytes, but writes no zeroes over zeroes.

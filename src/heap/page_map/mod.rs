@@ -90,7 +90,7 @@ fn offset_bits(address: usize) -> usize {
 }
 
 /// The entry of the block that starts at `address`, or of the slab that holds it.
-#[inline]
+#[inline(always)]
 pub(crate) fn find(address: usize) -> Option<Entry> {
     let (leaf, at) = locate(address)?;
     // The order keeps a new tag from pairing with an old word.
@@ -186,6 +186,7 @@ pub(super) unsafe fn home(address: usize) -> Option<Home> {
     locate(address).map(|(leaf, at)| unsafe { leaf.homes[at].get().read() })
 }
 
+#[inline]
 fn write(address: usize, tag: u32, word: usize) {
     if let Some((leaf, at)) = locate(address) {
         leaf.words[at].store(word, Relaxed);
@@ -209,15 +210,30 @@ pub(super) fn record_slab(
         .for_each(|at| write(at, tag(heap, Some(class)), record));
 }
 
+#[inline]
 pub(super) fn record_extent(start: usize, size: usize, heap: HeapId, class: Option<SizeClass>) {
     write(start, tag(heap, class), size | offset_bits(start));
 }
 
 /// Removes the entries of the granules that start in a range, before the memory can be reused.
+#[inline]
 pub(super) fn erase(start: usize, size: usize) {
     for (leaf, at) in (start..start + size).step_by(SMALL_MAX).filter_map(locate) {
         leaf.tags[at].store(0, Relaxed);
     }
+}
+
+/// Removes an extent's entry, and gives its size and home. `None` if it has no entry.
+///
+/// # Safety
+/// The caller holds the extent that starts at `address`, if there is one.
+#[inline(always)]
+pub(super) unsafe fn take_extent(address: usize) -> Option<(usize, Home)> {
+    let (leaf, at) = locate(address).filter(|(leaf, at)| leaf.tags[*at].load(Relaxed) != 0)?;
+    leaf.tags[at].store(0, Relaxed);
+    let size = leaf.words[at].load(Relaxed) / EXTENT_UNIT * EXTENT_UNIT;
+    // SAFETY: no other slab or extent starts in this granule, so the cell is the caller's.
+    Some((size, unsafe { leaf.homes[at].get().read() }))
 }
 
 /// The start of the extent that starts in the granule of `address`, if the granule has no slab.

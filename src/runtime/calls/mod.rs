@@ -13,10 +13,10 @@ pub(crate) use realloc::reallocate;
 use super::route::Target;
 use super::start::Caller;
 use super::watched::{self, Payer, Request};
-use super::{direct, free_mark, hardened, slow};
-use crate::heap::{self, AllocHint, zeroing};
+use super::{direct, hardened, slow};
+use crate::heap::{self, AllocHint};
 use crate::observe::profile::charge::Strictness;
-use crate::thread_cache::{OwnedCache, SMALL_MAX, SizeClass};
+use crate::thread_cache::{OwnedCache, SizeClass};
 use crate::toolkit::backend::Block;
 
 /// Whether front ends may pop and push by themselves.
@@ -93,41 +93,17 @@ pub(crate) extern "C" fn allocate(
 #[inline(always)]
 fn allocate_plain(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
     let Request { layout, hint, target, payer, .. } = request;
-    let block = if direct::IS_ON && target == Target::Ambient {
-        direct::allocate(request, caller)
-    } else {
-        let class =
-            SizeClass::of(layout).filter(|_| hint != AllocHint::Growing && payer != Payer::Caller);
-        let cached = target.cache().zip(class).and_then(|(cache, class)| {
-            watched::serving(class).find_map(|class| cache.pop(class, layout.size()))
-        });
-        cached.map(|start| Block { start, fresh: 0..0 }).or_else(|| slow::allocate(request, caller))
-    }?;
-    // SAFETY: the block has just been taken for this layout.
-    unsafe {
-        if hint == AllocHint::Zeroed {
-            clear(&block, layout.size());
-        }
-        if free_mark::IS_ON && caller.is_c && !block.fresh.contains(&0) {
-            free_mark::clear(block.start);
-        }
+    if direct::IS_ON && target == Target::Ambient {
+        return direct::allocate(request, caller);
     }
-    Some(block.start)
-}
-
-/// # Safety
-/// `block` is the caller's, and has `size` bytes.
-#[inline(never)]
-unsafe fn clear(block: &Block, size: usize) {
-    let (start, fresh) = (block.start.as_ptr() as usize, &block.fresh);
-    // SAFETY: all of these ranges are inside the block.
-    unsafe {
-        if size <= SMALL_MAX {
-            return block.clear(0..size);
-        }
-        zeroing::clear(start..start + fresh.start.min(size));
-        zeroing::clear(start + fresh.end.min(size)..start + size);
-    }
+    let class =
+        SizeClass::of(layout).filter(|_| hint != AllocHint::Growing && payer != Payer::Caller);
+    let cached = target.cache().zip(class).and_then(|(cache, class)| {
+        watched::serving(class).find_map(|class| cache.pop(class, layout.size()))
+    });
+    let Some(start) = cached else { return slow::allocate(request, caller) };
+    // SAFETY: the block has just been taken for this request.
+    Some(unsafe { slow::hand_over(&Block { start, fresh: 0..0 }, &request, caller) })
 }
 
 /// # Safety

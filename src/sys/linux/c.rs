@@ -2,8 +2,9 @@
 
 use core::ffi::{CStr, c_int, c_void};
 use core::mem::transmute;
+use core::ops::Range;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 pub(crate) use libc::{EINVAL, ENOMEM};
 
@@ -11,6 +12,7 @@ pub(crate) use libc::{EINVAL, ENOMEM};
 pub type ForkHandler = Option<unsafe extern "C" fn()>;
 /// An argument of `pthread_create`.
 pub type ThreadBody = unsafe extern "C-unwind" fn(*mut u8) -> *mut u8;
+type Getter = extern "C" fn() -> Option<NewHandler>;
 type PythonAccessor = unsafe extern "C" fn(*mut c_void);
 type NewHandler = unsafe extern "C-unwind" fn();
 
@@ -36,6 +38,7 @@ pub struct Operators {
     pub free: unsafe extern "C" fn(*mut u8),
     get_new_handler: Option<NonNull<c_void>>,
     throw_bad_alloc: Option<NonNull<c_void>>,
+    libc_malloc: usize,
     python_arenas: [Option<PythonAccessor>; 2],
 }
 
@@ -49,14 +52,24 @@ pub fn operators() -> &'static Operators {
     unsafe { &nodalloc_operators }
 }
 
-/// Whether the program has replaced none of C++'s [`operators`].
-pub(crate) fn operators_are_ours() -> bool {
+/// Our code lies between our own ELF header and our data.
+fn our_code() -> Range<usize> {
     unsafe extern "C" {
         static __ehdr_start: u8;
     }
-    let all = operators();
-    // Our code lies between our own ELF header and our data.
-    let ours = (&raw const __ehdr_start).addr()..ptr::from_ref(all).addr();
+    (&raw const __ehdr_start).addr()..ptr::from_ref(operators()).addr()
+}
+
+/// Whether the program's `malloc` is ours. It is not if another came first, or we were opened late.
+pub(crate) fn is_the_allocator() -> bool {
+    // A program that is not position-independent has addresses of its own for functions whose
+    // address it takes, which it never does of this one.
+    our_code().contains(&operators().libc_malloc)
+}
+
+/// Whether the program has replaced none of C++'s [`operators`].
+pub(crate) fn operators_are_ours() -> bool {
+    let (all, ours) = (operators(), our_code());
     let new = [all.new as usize, all.new_aligned as usize];
     let delete = [all.delete, all.delete_array].map(|it| it as usize);
     let aligned = [all.delete_aligned, all.delete_aligned_array].map(|it| it as usize);
@@ -82,28 +95,50 @@ fn in_runtime(name: &CStr) -> Option<NonNull<c_void>> {
     })
 }
 
+/// The program's own first `dlerror` must not report a search of ours.
+pub(crate) fn forget_loader_error() {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::dlerror() };
+}
+
 /// One of the C++ runtime's `nothrow` forms of `new`, which call the throwing form and catch.
-pub struct CatchingNew(&'static CStr, AtomicPtr<c_void>);
+pub struct CatchingNew(&'static CStr, AtomicUsize);
+
+/// Plain, for an array, aligned, and aligned for an array.
+pub static CATCHING_NEW: [CatchingNew; 4] = [
+    CatchingNew::named(c"_ZnwmRKSt9nothrow_t"),
+    CatchingNew::named(c"_ZnamRKSt9nothrow_t"),
+    CatchingNew::named(c"_ZnwmSt11align_val_tRKSt9nothrow_t"),
+    CatchingNew::named(c"_ZnamSt11align_val_tRKSt9nothrow_t"),
+];
 
 impl CatchingNew {
-    /// The form with this mangled name.
-    pub const fn named(name: &'static CStr) -> Self {
-        Self(name, AtomicPtr::new(ptr::null_mut()))
+    const UNASKED: usize = 1;
+
+    const fn named(name: &'static CStr) -> Self {
+        Self(name, AtomicUsize::new(Self::UNASKED))
     }
 
     /// It takes the size and the alignment. The tag, which follows or stands in place of the
-    /// alignment, is never read. `None` without a shared C++ runtime. It may allocate.
+    /// alignment, is never read. `None` without a shared C++ runtime. The first call may allocate,
+    /// and takes the loader's lock.
     pub(crate) fn find(&self) -> Option<extern "C" fn(usize, usize) -> *mut u8> {
-        if self.1.load(Relaxed).is_null() {
-            self.1.store(in_runtime(self.0)?.as_ptr(), Relaxed);
+        if self.1.load(Relaxed) == Self::UNASKED {
+            self.1.store(in_runtime(self.0).map_or(0, |it| it.expose_provenance().get()), Relaxed);
         }
-        // SAFETY: every `nothrow` form can be called so.
+        // SAFETY: this is null or a `nothrow` form, and each can be called so.
         unsafe {
-            transmute::<*mut c_void, Option<extern "C" fn(usize, usize) -> *mut u8>>(
-                self.1.load(Relaxed),
-            )
+            transmute::<usize, Option<extern "C" fn(usize, usize) -> *mut u8>>(self.1.load(Relaxed))
         }
     }
+}
+
+/// Whether the program is linked with a C++ runtime, and has set no new-handler.
+pub(crate) fn has_no_new_handler() -> bool {
+    // SAFETY: this is the type that C++ gives the function.
+    operators()
+        .get_new_handler
+        .is_some_and(|get| unsafe { transmute::<NonNull<c_void>, Getter>(get) }().is_none())
 }
 
 /// What to call when `new` finds no room: the program's handler, or a function that throws
@@ -114,7 +149,6 @@ pub(crate) fn new_handler() -> Option<NewHandler> {
     let get = find(operators().get_new_handler, c"_ZSt15get_new_handlerv");
     // SAFETY: these are the types that C++ gives the two functions.
     unsafe {
-        type Getter = extern "C" fn() -> Option<NewHandler>;
         get.and_then(|get| transmute::<NonNull<c_void>, Getter>(get)()).or_else(|| {
             let throw = find(operators().throw_bad_alloc, c"_ZSt17__throw_bad_allocv")?;
             Some(transmute::<NonNull<c_void>, NewHandler>(throw))
@@ -233,6 +267,7 @@ macro_rules! __hook_into_libc {
                 ".quad _Znam, _ZnamSt11align_val_t",
                 ".quad realloc, free",
                 ".quad _ZSt15get_new_handlerv, _ZSt17__throw_bad_allocv",
+                ".quad __libc_malloc",
                 ".quad PyObject_GetArenaAllocator, PyObject_SetArenaAllocator",
                 ".popsection",
             );

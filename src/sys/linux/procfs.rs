@@ -6,6 +6,7 @@
 use core::ffi::{CStr, c_long};
 
 use super::{checked, page_size};
+use crate::sys::scratch::Scratch;
 
 struct File(c_long);
 
@@ -95,9 +96,13 @@ impl PageProbe {
             self.contents = File::open(c"/proc/thread-self/mem");
         }
         let Some(contents) = &self.contents else { return false };
-        let mut piece = [0; 512];
-        (page..page + page_size())
-            .step_by(piece.len())
-            .any(|at| contents.read_at(at, &mut piece).iter().fold(0, |all, byte| all | byte) != 0)
+        // SAFETY: zeroes are bytes.
+        static PIECE: Scratch<[u8; 4096]> = unsafe { Scratch::zeroed() };
+        let has_data = |piece: &mut [u8; 4096]| {
+            (page..page + page_size())
+                .step_by(piece.len())
+                .any(|at| contents.read_at(at, piece).iter().fold(0, |all, byte| all | byte) != 0)
+        };
+        PIECE.with(has_data).unwrap_or(false)
     }
 }

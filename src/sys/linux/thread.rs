@@ -39,7 +39,8 @@ pub(crate) fn heavy_fence() -> bool {
     fence() || prepare_heavy_fence() && fence()
 }
 
-/// For [`with_signals_blocked`].
+/// For [`with_signals_blocked`]. It leaves out those that a fault or a system call filter raises,
+/// since blocking one of them turns it into a kill.
 pub(in crate::sys) const ALL_SIGNALS: &[libc::c_int] = &[];
 
 /// Runs `work` with `signals` blocked on this thread, beside those that are already.
@@ -53,6 +54,16 @@ pub(in crate::sys) fn with_signals_blocked<R>(
     unsafe {
         if signals == ALL_SIGNALS {
             libc::sigfillset(&mut set);
+            for raised in [
+                libc::SIGSYS,
+                libc::SIGSEGV,
+                libc::SIGBUS,
+                libc::SIGILL,
+                libc::SIGFPE,
+                libc::SIGTRAP,
+            ] {
+                libc::sigdelset(&mut set, raised);
+            }
         }
         signals.iter().for_each(|&signal| _ = libc::sigaddset(&mut set, signal));
         libc::pthread_sigmask(libc::SIG_BLOCK, &set, &mut before);

@@ -43,7 +43,10 @@ unsafe extern "C" fn free(context: *mut c_void, arena: *mut u8, size: usize) {
 
 /// Runs at load, so before `main` starts the interpreter.
 pub extern "C" fn adopt_python_arenas() {
-    let Some([get, set]) = sys::c::python_arena_accessors() else { return };
+    let Some([get, set]) = sys::c::python_arena_accessors().filter(|_| sys::c::is_the_allocator())
+    else {
+        return;
+    };
     malloc::start_heap();
     if !ProcessState::global().config().python_arenas {
         return;

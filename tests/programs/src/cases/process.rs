@@ -2,15 +2,17 @@
 
 use std::ffi::c_int;
 use std::os::unix::process::CommandExt;
+use std::time::Duration;
 
 use super::rerun;
 use crate::case::{Case, case};
-use crate::heap::{Block, Blocks, trim};
+use crate::heap::{Block, Blocks, light_load, trim};
 use crate::threads::add_idle_thread;
 use crate::{KIB, MIB, os};
 
 pub const CASES: &[Case] = &[
     case!(under_systemds_filter),
+    case!(under_a_filter_that_traps),
     case!(realloc_within_the_address_limit),
     case!(realloc_within_our_limit).with_variables(&[("NODALLOC_LIMIT", "980M")]).only_nodalloc(),
     case!(memory_policy_set_later).in_guest(),
@@ -37,6 +39,18 @@ fn under_systemds_filter() {
         drop(Block::zeroed(size));
     }
     trim();
+}
+
+/// A sandbox may answer calls in a handler. The kernel kills a thread that has blocked that signal.
+fn under_a_filter_that_traps() {
+    extern "C" fn refuse(_: c_int) {}
+    // SAFETY: the handler does nothing, so the call returns its own number, which is not success.
+    unsafe { libc::signal(libc::SIGSYS, refuse as *const () as usize) };
+    os::filter_calls(&[libc::SYS_madvise], libc::SECCOMP_RET_TRAP);
+    for _ in 0..2 {
+        drop(Blocks::filled(40 * MIB, 2 * MIB));
+        light_load(Duration::from_millis(1100));
+    }
 }
 
 /// Two arrays double in turn to 400 MiB each. A copy in the last step would need 1,000 MiB.
