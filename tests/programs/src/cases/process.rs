@@ -44,7 +44,7 @@ fn under_systemds_filter() {
 /// A sandbox may answer calls in a handler. The kernel kills a thread that has blocked that signal.
 fn under_a_filter_that_traps() {
     extern "C" fn refuse(_: c_int) {}
-    // SAFETY: the handler does nothing, so the call returns its own number, which is not success.
+    // SAFETY: the handler does nothing.
     unsafe { libc::signal(libc::SIGSYS, refuse as *const () as usize) };
     os::filter_calls(&[libc::SYS_madvise], libc::SECCOMP_RET_TRAP);
     for _ in 0..2 {
