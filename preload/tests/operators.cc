@@ -3,6 +3,7 @@
 #include <cstring>
 #include <dlfcn.h>
 #include <new>
+#include <pthread.h>
 
 #include "check.h"
 
@@ -77,5 +78,14 @@ extern "C" int run() {
     return 0;
 }
 
-int main() { return run(); }
+// Its unwinding passes through the allocator's frame at the bottom of the thread's stack.
+static void *exit_early(void *result) { pthread_exit(result); }
+
+int main() {
+    pthread_t thread;
+    void *result;
+    CHECK(!pthread_create(&thread, nullptr, exit_early, &calls) && !pthread_join(thread, &result));
+    CHECK(result == &calls);
+    return run();
+}
 #endif

@@ -67,7 +67,7 @@ fn allocate_uncached(request: Request, caller: &Caller) -> Option<NonNull<u8>> {
             return None;
         };
         let block = watched::allocate(&mut thread, origin, &request, |thread, origin| {
-            attempt(thread, origin, request).or_else(|| recover(thread, origin, request))
+            attempt(thread, origin, &request)
         });
         after_allocation(&thread, layout.size());
         drop(thread);
@@ -99,11 +99,20 @@ pub(super) fn after_allocation(thread: &ReentryGuard, size: usize) {
     reclaim::after_allocation(thread.own(), size, growth);
 }
 
+#[inline(always)]
+fn attempt(thread: &mut ReentryGuard, origin: Origin, request: &Request) -> Option<Block> {
+    let mut block = take(thread, origin, request);
+    if block.is_none() {
+        block = recover(thread, origin, request);
+    }
+    block
+}
+
 #[inline]
-fn attempt(
+fn take(
     thread: &mut ReentryGuard,
     origin: Origin,
-    Request { layout, hint, .. }: Request,
+    &Request { layout, hint, .. }: &Request,
 ) -> Option<Block> {
     let class = SizeClass::of(layout).filter(|_| hint != AllocHint::Growing);
     let cached = origin.heap().zip(class).filter(|(heap, class)| heap.caches(class.size()));
@@ -120,12 +129,12 @@ fn attempt(
 /// Reclaims until the request fits, or else reports why it does not.
 #[cold]
 #[inline(never)]
-fn recover(thread: &mut ReentryGuard, origin: Origin, request: Request) -> Option<Block> {
+fn recover(thread: &mut ReentryGuard, origin: Origin, request: &Request) -> Option<Block> {
     let (size, quotas) = (request.layout.size(), origin.quotas());
     let (own, mut block) = (thread.own(), None);
     let mut succeeds = || {
         table::shards().for_each(|shard| shard.refund());
-        block = attempt(thread, origin, request);
+        block = take(thread, origin, request);
         block.is_some()
     };
     reclaim::follow_cgroup();

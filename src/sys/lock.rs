@@ -51,8 +51,11 @@ impl RawLock {
         // Backing off leaves the holder its cache lines for a run of operations.
         for round in 0..sync::SPINS {
             (0..2u32 << round.min(5)).for_each(|_| core::hint::spin_loop());
-            if self.0.load(Relaxed) == OPEN && self.try_lock() {
-                return;
+            match self.0.load(Relaxed) {
+                OPEN if self.try_lock() => return,
+                // Others have waited in vain, so the holder is probably not running.
+                CONTENDED => break,
+                _ => {}
             }
         }
         while self.0.swap(CONTENDED, Acquire) != OPEN {

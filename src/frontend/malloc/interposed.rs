@@ -4,7 +4,7 @@ use core::ffi::c_int;
 
 use super::start_heap;
 use crate::runtime::{fork, threads};
-pub use crate::sys::c::{FIND_FRAME, ForkHandler, REGISTER_FRAME, REGISTER_FRAME_INFO, ThreadBody};
+pub use crate::sys::c::{ForkHandler, ThreadBody};
 use crate::sys::{self, c};
 use crate::thread_cache::{self, with_reentry_guard};
 
@@ -17,11 +17,20 @@ pub unsafe fn register_atfork(handlers: [ForkHandler; 3], object: *mut u8) -> c_
 }
 
 /// The unwinder files a JIT compiler's frames under its lock, and allocates to do so. A sample there
-/// would unwind, and wait for that lock for ever.
-pub unsafe fn call_unwinder(function: &c::Next, arguments: [*mut u8; 2]) -> *mut u8 {
-    // SAFETY: these are the arguments of a call to that function.
-    with_reentry_guard(|| unsafe { function.call(arguments) })
-}
+/// would unwind, and wait for that lock for ever. `libnodalloc.so` has an unwinder of its own.
+#[cfg(all(feature = "override-malloc", target_env = "gnu", not(target_feature = "crt-static")))]
+const _: () = {
+    unsafe fn call(function: usize, arguments: [*mut u8; 2]) -> *mut u8 {
+        // SAFETY: these are the arguments of a call to that function.
+        with_reentry_guard(|| unsafe { c::UNWINDER[function].call(arguments) })
+    }
+
+    crate::__export! { "C"
+        ["_Unwind_Find_FDE"] (address: *mut u8, bases: *mut u8) -> *mut u8 = call(0, [address, bases]);
+        ["__register_frame"] (frames: *mut u8) -> () = _ = call(1, [frames; 2]);
+        ["__register_frame_info"] (frames: *mut u8, record: *mut u8) -> () = _ = call(2, [frames, record]);
+    }
+};
 
 /// Where the program can start a thread, so can we. The new one is counted until it exits, whether
 /// or not it ever allocates.

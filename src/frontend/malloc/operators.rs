@@ -3,8 +3,10 @@
 //! A program may replace the basic forms, and the others must then reach its versions. So those
 //! forward through [`operators`]. Every form is defined, or a program that is linked with another
 //! allocator would get that one's blocks from some and give them to ours.
+//!
+//! Exceptions pass through these functions, which therefore hold nothing that has a destructor.
 
-use core::ptr::{self, NonNull};
+use core::ptr;
 
 use super::{MIN_ALIGN, check_size, memalign, pop};
 use crate::base::units::Bytes;
@@ -15,7 +17,10 @@ use crate::thread_cache::with_reentry_guard;
 
 #[inline(always)]
 pub fn new(size: usize) -> *mut u8 {
-    pop(size, false).map_or_else(|| new_aligned(size, MIN_ALIGN), NonNull::as_ptr)
+    match pop(size, false) {
+        Some(block) => block.as_ptr(),
+        None => new_aligned(size, MIN_ALIGN),
+    }
 }
 
 /// Calls the new-handler until there is room. Without a handler it throws `std::bad_alloc`.
@@ -26,12 +31,17 @@ pub fn new_aligned(size: usize, align: usize) -> *mut u8 {
         if !block.is_null() {
             return block;
         }
-        match with_reentry_guard(c::new_handler) {
+        match find_handler() {
             // SAFETY: neither a new-handler nor the function that throws has preconditions.
             Some(handler) => unsafe { handler() },
             None => sys::die(format_args!("new has no {}, and no C++ runtime", Bytes(size))),
         }
     }
+}
+
+#[inline(never)]
+extern "C" fn find_handler() -> Option<c::NewHandler> {
+    with_reentry_guard(c::new_handler)
 }
 
 /// A `nothrow` form. Only C++ can catch what a new-handler or the program's own `new` throws, so

@@ -88,7 +88,7 @@ macro_rules! __define_malloc {
                         (operators().new_aligned_array)(size, align)
                     });
             }
-            $crate::__hook_into_libc!(at_load, register_atfork, call_unwinder, create_thread);
+            $crate::__hook_into_libc!(at_load, register_atfork, create_thread);
             $crate::__define_extensions!();
         };
     };

@@ -14,7 +14,7 @@ pub type ForkHandler = Option<unsafe extern "C" fn()>;
 pub type ThreadBody = unsafe extern "C-unwind" fn(*mut u8) -> *mut u8;
 type Getter = extern "C" fn() -> Option<NewHandler>;
 type PythonAccessor = unsafe extern "C" fn(*mut c_void);
-type NewHandler = unsafe extern "C-unwind" fn();
+pub(crate) type NewHandler = unsafe extern "C-unwind" fn();
 
 pub(crate) fn set_errno(error: c_int) {
     // SAFETY: the location is this thread's own.
@@ -157,16 +157,18 @@ pub(crate) fn new_handler() -> Option<NewHandler> {
 }
 
 /// A function that we stand in front of.
-pub struct Next(&'static CStr, AtomicPtr<c_void>);
+pub(crate) struct Next(&'static CStr, AtomicPtr<c_void>);
 
 static REGISTER_ATFORK: Next = Next::new(c"__register_atfork");
 static CREATE_THREAD: Next = Next::new(c"pthread_create");
-/// The unwinder's search for the frame description of an address.
-pub static FIND_FRAME: Next = Next::new(c"_Unwind_Find_FDE");
-/// How a JIT compiler adds frame descriptions.
-pub static REGISTER_FRAME: Next = Next::new(c"__register_frame");
-/// The same, with the record that the unwinder is to use.
-pub static REGISTER_FRAME_INFO: Next = Next::new(c"__register_frame_info");
+/// The unwinder's search for the frame description of an address, and the two ways in which a JIT
+/// compiler adds such descriptions.
+#[cfg(feature = "override-malloc")]
+pub(crate) static UNWINDER: [Next; 3] = [
+    Next::new(c"_Unwind_Find_FDE"),
+    Next::new(c"__register_frame"),
+    Next::new(c"__register_frame_info"),
+];
 
 impl Next {
     const fn new(name: &'static CStr) -> Self {
@@ -183,6 +185,7 @@ impl Next {
 
     /// # Safety
     /// The function takes these pointers, or the first of them, and the caller keeps to its rules.
+    #[cfg(feature = "override-malloc")]
     pub(crate) unsafe fn call(&self, [first, second]: [*mut u8; 2]) -> *mut u8 {
         type Function = unsafe extern "C" fn(*mut u8, *mut u8) -> *mut u8;
         // SAFETY: the caller gives what the function takes. An argument or a result too many is a register left unread.
@@ -197,11 +200,10 @@ impl Next {
 #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
 extern "C" fn look_up_all() {
     super::at_load!(look_up_all);
-    for next in
-        [&REGISTER_ATFORK, &CREATE_THREAD, &FIND_FRAME, &REGISTER_FRAME, &REGISTER_FRAME_INFO]
-    {
-        next.address();
-    }
+    REGISTER_ATFORK.address();
+    CREATE_THREAD.address();
+    #[cfg(feature = "override-malloc")]
+    UNWINDER.iter().for_each(|next| _ = next.address());
 }
 
 /// Calls the function behind glibc's `pthread_atfork`.
@@ -247,11 +249,11 @@ pub(super) fn initial_environment() -> *const *const core::ffi::c_char {
 }
 
 /// Defines the table of operators, runs `$start` at load, has `pthread_atfork` call `$register` and
-/// `pthread_create` call `$create`, and has `$unwinder` call the unwinder.
+/// `pthread_create` call `$create`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __hook_into_libc {
-    ($start:ident, $register:ident, $unwinder:ident, $create:ident) => {
+    ($start:ident, $register:ident, $create:ident) => {
         // The compiler would bind these names to our own functions.
         mod operator_table {
             ::core::arch::global_asm!(
@@ -285,11 +287,6 @@ macro_rules! __hook_into_libc {
             ["pthread_create"]
             (thread: *mut u8, attributes: *mut u8, body: ThreadBody, argument: *mut u8)
             -> ::core::ffi::c_int = $create(thread, attributes, body, argument);
-            ["_Unwind_Find_FDE"] (address: *mut u8, bases: *mut u8) -> *mut u8 =
-                $unwinder(&FIND_FRAME, [address, bases]);
-            ["__register_frame"] (frames: *mut u8) -> () = _ = $unwinder(&REGISTER_FRAME, [frames; 2]);
-            ["__register_frame_info"] (frames: *mut u8, record: *mut u8) -> () =
-                _ = $unwinder(&REGISTER_FRAME_INFO, [frames, record]);
         }
     };
 }

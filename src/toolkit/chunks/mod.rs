@@ -93,6 +93,8 @@ keyed_by!(Chunk, address, next);
 pub(crate) struct Chunks {
     pub table: Table<Chunk>,
     bins: Bins,
+    /// The record that the last freed block became part of. It may be anything by now.
+    latest: ChunkId,
     pub capacity: usize,
     pub used: usize,
     pub fresh: usize,
@@ -108,6 +110,7 @@ impl Chunks {
         let mut chunks = Self {
             table,
             bins: Bins::new()?,
+            latest: ChunkId::NONE,
             capacity: 0,
             used: 0,
             fresh: 0,
@@ -198,11 +201,22 @@ impl Chunks {
         {
             id = self.bins.head(next);
         }
-        let head = &self.table[id];
-        let is_ready = head.size >= size && head.address & (align - 1) == 0;
-        if !is_ready || self.has_fresh_below(head, head.address + size) || !self.table.has_vacancy()
-        {
-            id = self.prepare(list, size, align)?;
+        let is_ready = |id: ChunkId| {
+            let chunk = &self.table[id];
+            chunk.size >= size
+                && chunk.address & (align - 1) == 0
+                && !self.has_fresh_below(chunk, chunk.address + size)
+        };
+        if !is_ready(id) || !self.table.has_vacancy() {
+            // A chunk that needs new pages is passed over at each call, so that must be cheap.
+            let is_passed_over = self.table[id].first_fresh.is_some() && self.table.has_vacancy();
+            id = match is_passed_over
+                && self.table[self.latest].kind == Kind::Free
+                && is_ready(self.latest)
+            {
+                true => self.latest,
+                false => self.prepare(list, size, align)?,
+            };
         }
         Some(self.cut(id, size))
     }
@@ -252,7 +266,7 @@ impl Chunks {
         self.used -= size;
         let (lower, upper) = (self.table[below], self.table[above]);
         // A neighbour's record is kept, for the same reasons as in `cut`.
-        match (lower.kind == Kind::Free, upper.kind == Kind::Free) {
+        self.latest = match (lower.kind == Kind::Free, upper.kind == Kind::Free) {
             (false, false) => {
                 self.table[id].kind = Kind::Free;
                 self.link(id, List::of(size));
@@ -280,7 +294,8 @@ impl Chunks {
                 self.set_free_size(below, size, lower.list, List::default());
                 below
             }
-        }
+        };
+        self.latest
     }
 
     /// Resizes a chunk that is on list `from`, and leaves it as cold as `like`.

@@ -117,7 +117,7 @@ fn sparse_tables_that_come_and_go_soon_get_no_huge_pages() {
         program.release(table);
         huge
     });
-    assert_eq!(granted.filter(|&huge| huge > 0).count(), DOUBTS_TO_DISTRUST.into());
+    assert_eq!(granted.filter(|&huge| huge > 0).count(), usize::from(DOUBTS_TO_DISTRUST));
 }
 
 #[test]
