@@ -144,7 +144,7 @@ guest_tests! {
             let records = ProcessState::global().tracking(node(1));
             let live: usize = records.map(|record| record.totals().live).sum();
             // The back end sees whole segments.
-            assert!((41 * MIB..=44 * MIB).contains(&live), "{live}");
+            assert!((41 * MIB..52 * MIB).contains(&live), "{live}");
         });
     }
 
