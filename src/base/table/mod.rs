@@ -73,8 +73,10 @@ pub(crate) struct Table<T> {
 }
 
 impl<T: Record> Table<T> {
-    /// Pages that are not touched cost nothing, so the first mapping can be generous.
-    const FIRST_BYTES: usize = 256 << 10;
+    /// Enough for a short process.
+    const FIRST_RECORDS: usize = 48;
+    /// Pages that are not touched cost nothing, so the next step can be generous.
+    const SECOND_BYTES: usize = 256 << 10;
 
     /// A table with `none` in slot 0.
     pub(crate) fn new(none: T) -> Option<Self> {
@@ -99,7 +101,10 @@ impl<T: Record> Table<T> {
     #[cold]
     fn grow(&mut self) -> Option<()> {
         let before = self.records.capacity();
-        let wanted = (before * 2).max(Self::FIRST_BYTES / size_of::<T>());
+        let wanted = match before {
+            0 => Self::FIRST_RECORDS,
+            _ => (before * 2).max(Self::SECOND_BYTES / size_of::<T>()),
+        };
         u32::try_from(wanted).ok()?;
         self.records.try_reserve_exact(wanted - self.records.len()).ok()
     }

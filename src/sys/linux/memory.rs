@@ -133,6 +133,12 @@ pub(crate) unsafe fn discard_lazily(start: usize, size: usize) {
     unsafe { advise(start, size, libc::MADV_FREE) };
 }
 
+/// Makes pages resident, which costs less than their faults. Before Linux 5.14 it does nothing.
+pub(crate) fn populate(start: usize, size: usize) {
+    // SAFETY: this advice changes no contents.
+    unsafe { advise(start, size, libc::MADV_POPULATE_WRITE) };
+}
+
 /// Splits the huge pages that a range covers in part, and keeps their contents.
 pub(crate) fn split_huge_pages(start: usize, size: usize) {
     // SAFETY: this advice changes no contents.

@@ -50,6 +50,8 @@ pub(crate) unsafe fn discard(_start: usize, _size: usize) -> bool {
 
 pub(crate) unsafe fn discard_lazily(_start: usize, _size: usize) {}
 
+pub(crate) fn populate(_start: usize, _size: usize) {}
+
 pub(crate) unsafe fn remap(_start: usize, _old: usize, _new: usize) -> Result<usize, Errno> {
     Err(UNSUPPORTED)
 }
