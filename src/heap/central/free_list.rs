@@ -22,7 +22,7 @@ pub(super) struct CentralFreeList {
     recent: List,
     swept: List,
     tick: u16,
-    /// The fewest blocks that have been out while the slabs were mostly free, inverted.
+    /// The fewest blocks that have been out while the slabs were thin, inverted.
     not_fewest_out: usize,
     pub(super) counts: Counts,
 }
@@ -67,10 +67,10 @@ impl CentralFreeList {
         (self.counts.free_in_slabs * shape.block_size).saturating_sub(self.counts.released_bytes)
     }
 
-    /// Whether its slabs are mostly free, and it has fewer blocks out than it has had since they were.
+    /// Whether a third of its part-used slabs is free, and it has fewer blocks out than it has had since that was so.
     pub(super) fn is_ending(&mut self, shape: &Shape) -> bool {
         let Counts { slabs, listed, free_in_slabs, .. } = self.counts;
-        let is_thin = free_in_slabs * 4 >= listed * shape.blocks as usize * 3;
+        let is_thin = free_in_slabs * 3 >= listed * shape.blocks as usize;
         let not_out = !(slabs * shape.blocks as usize - free_in_slabs);
         let before = self.not_fewest_out;
         self.not_fewest_out = if is_thin { before.max(not_out) } else { 0 };

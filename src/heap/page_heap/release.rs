@@ -48,7 +48,9 @@ impl Shard {
         let allowance = allowance.max(conditions::kept());
         let excess = state.retention.excess(state.chunks.retained(), allowance);
         // The slabs around a freed one usually follow, and then their huge page can go whole.
-        let pieces = if kind == Kind::Slab { Pieces::Whole } else { Pieces::Any };
+        // Where survivors prevent that for long, and nobody will come later, it is broken.
+        let may_wait = || excess <= 2 * HUGE_PAGE + state.live / 4 || conditions::has_scavenger();
+        let pieces = if kind == Kind::Slab && may_wait() { Pieces::Whole } else { Pieces::Any };
         if excess > 0 && (pieces == Pieces::Any || state.chunks.table[free].size >= HUGE_PAGE) {
             self.release_excess(state, excess, pieces);
         } else if state.retention.must_mark(block.len(), allowance, conditions::terms) {

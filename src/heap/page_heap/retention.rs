@@ -4,6 +4,7 @@
 //! 2. If the program then needs new pages before that release is a period old, it has wanted its
 //!    memory again, and the shard earns the right to keep as much.
 //! 3. What has been kept and lies unused for a period is released, and that right goes with it.
+//!    It goes too once half as much again has been freed, since the load is then ending.
 //! 4. Kept memory past a bound is marked, so that the kernel can take it without asking.
 
 /// Each byte that is wanted again earns this many, so that a loop is recognised early in its turn.
@@ -29,12 +30,12 @@ pub(super) enum Keeping {
 }
 
 impl Keeping {
-    fn cycles_to_earn(self, stake: usize) -> u32 {
+    fn is_earned(self, cycles: usize, stake: usize) -> bool {
         const STAKE_PER_CYCLE: usize = 32 << 20;
         match self {
-            Self::AtOnce => 1,
-            Self::InLoops => (stake / STAKE_PER_CYCLE).clamp(2, 16) as u32,
-            Self::Never => u32::MAX,
+            Self::AtOnce => true,
+            Self::InLoops => cycles >= (stake / STAKE_PER_CYCLE).clamp(6, 16),
+            Self::Never => false,
         }
     }
 }
@@ -47,8 +48,9 @@ pub(super) struct Retention {
     released: usize,
     is_releasing: bool,
     has_released_this_period: bool,
-    /// How often memory has been released and wanted again, and how much the last time.
-    cycles: u32,
+    /// How often memory has been released and wanted again, and the most that has been at stake
+    /// lately. Far smaller cycles, as of churn, say nothing of a loop at that scale.
+    cycles: usize,
     stake: usize,
     /// The least that has been retained in this period: so much was not needed.
     least: usize,
@@ -70,12 +72,14 @@ impl Retention {
     pub(super) fn note_growth(&mut self, fresh: usize, terms: impl FnOnce() -> Terms) {
         if self.released > 0 {
             if core::mem::take(&mut self.is_releasing) {
-                (self.cycles, self.stake) =
-                    (self.cycles.saturating_add(1), self.earned.saturating_add(self.released));
+                let stake = self.earned.saturating_add(self.released);
+                let earlier = if stake / 2 > self.stake { 0 } else { self.cycles };
+                self.cycles = earlier.saturating_add((stake >= self.stake / 4).into());
+                self.stake = self.stake.max(stake);
             }
             let wanted = self.released.min(fresh.saturating_mul(EARNED_PER_BYTE));
             self.released -= wanted;
-            if self.cycles >= terms().keeping.cycles_to_earn(self.stake) {
+            if terms().keeping.is_earned(self.cycles, self.stake) {
                 self.earned = self.earned.saturating_add(wanted);
             }
         }
@@ -90,6 +94,9 @@ impl Retention {
     /// Follows the release of an excess.
     pub(super) fn note_excess_released(&mut self, bytes: usize) {
         self.released = self.released.saturating_add(bytes);
+        if self.released > self.earned / 2 {
+            self.earned = 0;
+        }
         (self.is_releasing, self.has_released_this_period) = (true, true);
     }
 
@@ -120,6 +127,7 @@ impl Retention {
         self.needed = retained.saturating_sub(self.least);
         self.earned = self.earned.saturating_sub(self.least);
         self.least = usize::MAX;
+        self.stake -= self.stake / 4;
         if !core::mem::take(&mut self.has_released_this_period) {
             self.released = 0;
             if self.earned == 0 {
@@ -200,11 +208,21 @@ mod tests {
     #[test]
     fn a_loop_earns_its_memory_and_the_kernel_can_take_most_of_it() {
         for (keeping, mib, refaults) in
-            [(Keeping::AtOnce, 500, 1), (Keeping::InLoops, 60, 2), (Keeping::InLoops, 500, 15)]
+            [(Keeping::AtOnce, 500, 1), (Keeping::InLoops, 60, 6), (Keeping::InLoops, 500, 15)]
         {
             let mut shard = Shard::new(keeping);
             assert_eq!((0..20).filter(|_| shard.job(mib) > 0).count(), 1 + refaults);
             assert_eq!(shard.retained - shard.marked, 32 * MIB);
+        }
+    }
+
+    #[test]
+    fn small_cycles_earn_nothing_for_a_large_job() {
+        let mut shard = Shard::new(Keeping::InLoops);
+        for _ in 0..3 {
+            (0..10).for_each(|_| _ = shard.job(20));
+            shard.job(200);
+            assert_eq!(shard.retained, ALLOWANCE);
         }
     }
 

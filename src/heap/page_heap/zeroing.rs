@@ -3,8 +3,10 @@
 use core::ops::Range;
 
 use crate::sys;
-use crate::thread_cache::SMALL_MAX;
 use crate::toolkit::backend::Block;
+
+/// A block up to this size has no page that its owner or its neighbours would leave alone.
+pub(crate) const CLEARED_WHOLE: usize = 8 << 10;
 
 static ZEROES: [u8; 4096] = [0; _];
 
@@ -56,7 +58,7 @@ pub(crate) unsafe fn clear_block(block: &Block, size: usize) {
     let (start, fresh) = (block.start.as_ptr() as usize, &block.fresh);
     // SAFETY: all of these ranges are inside the block.
     unsafe {
-        if size <= SMALL_MAX {
+        if size <= CLEARED_WHOLE {
             return block.clear(0..size);
         }
         clear(start..start + fresh.start.min(size));

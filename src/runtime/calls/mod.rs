@@ -14,7 +14,7 @@ use super::route::Target;
 use super::start::Caller;
 use super::watched::{self, Payer, Request};
 use super::{direct, hardened, slow};
-use crate::heap::{self, AllocHint};
+use crate::heap::{self, AllocHint, zeroing};
 use crate::observe::profile::charge::Strictness;
 use crate::thread_cache::{OwnedCache, SizeClass};
 use crate::toolkit::backend::Block;
@@ -52,7 +52,8 @@ impl From<Layout> for Shape {
 /// A small block from `cache`, zeroed if asked.
 #[inline(always)]
 pub(crate) fn pop(cache: OwnedCache, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
-    let block = cache.pop(SizeClass::small(layout).filter(|_| HAS_FAST_PATHS)?, layout.size())?;
+    let is_quick = HAS_FAST_PATHS && !(zeroed && layout.size() > zeroing::CLEARED_WHOLE);
+    let block = cache.pop(SizeClass::small(layout).filter(|_| is_quick)?, layout.size())?;
     if zeroed {
         // SAFETY: the block has just been taken for this layout.
         unsafe { block.write_bytes(0, layout.size()) };
