@@ -21,7 +21,7 @@ pub(crate) use central::Groups;
 pub(crate) use node_heap::{Heap, Key, Role};
 pub(crate) use origin::Origin;
 pub(crate) use page_heap::{
-    AllocHint, Growth, HUGE_BLOCK, Shard, conditions, take_fresh_mark, zeroing,
+    AllocHint, Growth, HUGE_BLOCK, Shard, conditions, take_fresh_mark, take_stranded_mark, zeroing,
 };
 pub(crate) use page_map::{Entry, LAST_ADDRESS, class_in, find, set_lookup_hint};
 pub(crate) use stats::{Footprint, retained};

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::on_enough_stack;
 use super::pass::{Outcome, Phase, Trigger};
-use crate::heap::{Footprint, Groups, Heap, conditions, table};
+use crate::heap::{self, Footprint, Groups, Heap, Shard, User, conditions, table};
 use crate::sys;
 use crate::thread_cache::{self, OwnedCache};
 use crate::toolkit::arenas;
@@ -65,6 +65,27 @@ pub(super) fn relieve_cache_shortage(own: OwnedCache) {
         let took = sys::now().as_micros() as u64 - began;
         DUE.store(began + SHORTEST_PAUSE.max(took * PAUSE_PER_RUN_TIME), Relaxed);
     }
+}
+
+/// Empties this thread's cache, and the transfer caches that no other thread is using.
+pub(super) fn unpin_slabs(own: OwnedCache) {
+    if let Some(heap) = table::get(own.heap) {
+        // SAFETY: the heap is the cache's.
+        unsafe { own.empty(heap) };
+        let groups = heap.central.groups_up_to(User::ThisThread, sys::now());
+        heap.central.drain_transfer_caches(&heap.pages, groups, true);
+    }
+}
+
+/// Follows a free that has left much memory between slabs. Most of those are usually kept only by
+/// cached blocks, and without them the huge pages go whole.
+#[cold]
+pub(super) fn release_stranded(own: OwnedCache) {
+    on_enough_stack(&mut || {
+        unpin_slabs(own);
+        table::shards().for_each(Shard::release_stranded);
+        heap::take_stranded_mark();
+    });
 }
 
 fn transfer_caches(trigger: Trigger, _: OwnedCache) -> Outcome {

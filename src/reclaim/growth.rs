@@ -6,7 +6,7 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::on_enough_stack;
+use super::{builtin, on_enough_stack};
 use crate::base::quota::PROCESS;
 use crate::heap::{Footprint, Groups, Growth, Heap, Shard, User, conditions, table};
 use crate::sys;
@@ -40,15 +40,8 @@ pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
     let peak = PEAK.fetch_max(written, Relaxed).max(live);
     let now = sys::now();
     // So much was idle and yet did not serve: cached blocks keep slabs that cut it into pieces.
-    if let Some(heap) = table::get(own.heap).filter(|_| {
-        growth == Growth::Addresses && idle + thread_cache::capacity_beyond_one() > ALLOWANCE
-    }) {
-        on_enough_stack(&mut || {
-            // SAFETY: the heap is the cache's.
-            unsafe { own.empty(heap) };
-            let groups = heap.central.groups_up_to(User::ThisThread, now);
-            heap.central.drain_transfer_caches(&heap.pages, groups, true);
-        });
+    if growth == Growth::Addresses && idle + thread_cache::capacity_beyond_one() > ALLOWANCE {
+        on_enough_stack(&mut || builtin::unpin_slabs(own));
     }
     let held = (live + idle).min(resident.saturating_add(size));
     // The rest of the cgroup's limit is for stacks, code, page tables and the page cache.

@@ -33,7 +33,7 @@ pub(crate) use trim::trim;
 pub(crate) use trim::trim_if_worthwhile;
 pub use user::Registration;
 
-use crate::heap::{Growth, conditions};
+use crate::heap::{self, Growth, conditions};
 use crate::sys::{self, ForkPhase};
 use crate::thread_cache::{OwnedCache, with_reentry_guard};
 
@@ -84,7 +84,10 @@ pub(crate) fn after_allocation(own: OwnedCache, size: usize, growth: Option<Grow
 
 /// Follows the slow path of a free of `size` bytes, behind the re-entry guard.
 #[inline]
-pub(crate) fn after_free(size: usize) {
+pub(crate) fn after_free(own: OwnedCache, size: usize) {
+    if heap::take_stranded_mark() {
+        builtin::release_stranded(own);
+    }
     scavenger::note_activity();
     pressure::report();
     if !conditions::has_scavenger() && scavenger::period().is_some() {

@@ -237,8 +237,8 @@ pub(super) unsafe fn deallocate(block: *mut u8, layout: Option<Layout>) {
                 }
             },
         );
-        if is_outermost {
-            reclaim::after_free(size);
+        if let Some(thread) = &thread {
+            reclaim::after_free(thread.own(), size);
         }
     });
 }

@@ -74,7 +74,8 @@ impl CentralFreeList {
         let not_out = !(slabs * shape.blocks as usize - free_in_slabs);
         let before = self.not_fewest_out;
         self.not_fewest_out = if is_thin { before.max(not_out) } else { 0 };
-        is_thin && not_out > before
+        // Among many more blocks than caches can hold, theirs keep few slabs that would otherwise go.
+        is_thin && not_out > before && !not_out <= 8 * Slots::MOST
     }
 
     pub(super) fn transferable(&self) -> usize {

@@ -19,6 +19,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use allocator_api2::vec::Vec;
+pub(crate) use release::take_stranded_mark;
 use segments::{Provider, SegmentSource};
 use shard::{Cut, Kind, Request};
 pub(crate) use shard::{Growth, Shard};

@@ -9,12 +9,24 @@ use arrayvec::ArrayVec;
 use super::conditions;
 use super::segments::Segment;
 use super::shard::{Guard, Kind, Shard, State};
-use crate::sys::{self, HUGE_PAGE};
+use crate::sys::{self, HUGE_PAGE, thread_slot};
 use crate::toolkit::chunks::ChunkId;
 use crate::toolkit::huge_pages;
 
 /// The most that one system call releases, since it keeps others from changing the mappings.
 const STEP: usize = 64 << 20;
+
+thread_slot!(StrandedMark);
+
+/// Whether this thread has left a shard with stranded memory since it last asked.
+#[inline]
+pub(crate) fn take_stranded_mark() -> bool {
+    let is_set = StrandedMark::get() != 0;
+    if is_set {
+        StrandedMark::set(0);
+    }
+    is_set
+}
 
 /// Whether a release may break huge pages. It takes whole ones first.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,17 +56,38 @@ impl Shard {
         if !self.releases {
             return;
         }
-        let allowance = if self.source.is_kernel() { 0 } else { conditions::allowance() };
-        let allowance = allowance.max(conditions::kept());
+        let allowance = self.allowance();
         let excess = state.retention.excess(state.chunks.retained(), allowance);
         // The slabs around a freed one usually follow, and then their huge page can go whole.
-        // Where survivors prevent that for long, and nobody will come later, it is broken.
-        let may_wait = || excess <= 2 * HUGE_PAGE + state.live / 4 || conditions::has_scavenger();
-        let pieces = if kind == Kind::Slab && may_wait() { Pieces::Whole } else { Pieces::Any };
+        let pieces = if kind == Kind::Slab { Pieces::Whole } else { Pieces::Any };
         if excess > 0 && (pieces == Pieces::Any || state.chunks.table[free].size >= HUGE_PAGE) {
             self.release_excess(state, excess, pieces);
         } else if state.retention.must_mark(block.len(), allowance, conditions::terms) {
             self.mark(state, free, block);
+        }
+        if excess > 0 && self.stranded(state) > 0 {
+            StrandedMark::set(1);
+        }
+    }
+
+    #[inline(always)]
+    fn allowance(&self) -> usize {
+        let allowance = if self.source.is_kernel() { 0 } else { conditions::allowance() };
+        allowance.max(conditions::kept())
+    }
+
+    /// The excess, if there is much of it between slabs and nobody will come for it later.
+    fn stranded(&self, state: &State) -> usize {
+        let excess = state.retention.excess(state.chunks.retained(), self.allowance());
+        let may_stay = excess <= 2 * HUGE_PAGE + state.live / 2 || conditions::has_scavenger();
+        if may_stay || !self.releases { 0 } else { excess }
+    }
+
+    /// Breaks huge pages to release what is stranded.
+    pub(crate) fn release_stranded(&self) {
+        let state = &mut self.state.lock();
+        if let excess @ 1.. = self.stranded(state) {
+            self.release_excess(state, excess, Pieces::Any);
         }
     }
 
