@@ -35,11 +35,15 @@ impl Activity {
 
     /// A thread counts as the user for a [`PAUSE`] after its use is first noticed here.
     pub(super) fn user(&self, now: Duration) -> User {
+        self.user_within(PAUSE, now)
+    }
+
+    pub(super) fn user_within(&self, pause: Duration, now: Duration) -> User {
         if self.is_new.load(Relaxed) && self.is_new.swap(false, Relaxed) {
             self.seen.store(now.as_micros() as u64, Relaxed);
         }
         match self.thread.load(Relaxed) == sys::thread_token() {
-            _ if now >= Duration::from_micros(self.seen.load(Relaxed)) + PAUSE => User::Nobody,
+            _ if now >= Duration::from_micros(self.seen.load(Relaxed)) + pause => User::Nobody,
             true => User::ThisThread,
             false => User::Another,
         }

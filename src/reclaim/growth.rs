@@ -55,6 +55,14 @@ pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
         Growth::Addresses => User::ThisThread,
         _ => User::Nobody,
     };
+    let is_beside =
+        past_limit == 0 && excess > 0 && table::shards().any(|shard| shard.is_beside(now));
+    let release = |shard: &Shard, goal: &mut usize| {
+        if *goal > 0 && shard.retained() > 0 {
+            let release = if is_beside { Shard::release_beside } else { Shard::release };
+            *goal = goal.saturating_sub(release(shard, LEAST_RELEASE.max(*goal)));
+        }
+    };
     for user in [User::Nobody, User::ThisThread].into_iter().filter(|&user| user <= last) {
         let shards = table::shards().filter(|shard| shard.user(now) == user);
         shards.for_each(|shard| release(shard, &mut excess));
@@ -74,12 +82,6 @@ pub(super) fn review(growth: Growth, size: usize, own: OwnedCache) {
                 STUCK_SLACK.store(slack(), Relaxed);
             }
         });
-    }
-}
-
-fn release(shard: &Shard, goal: &mut usize) {
-    if *goal > 0 {
-        *goal = goal.saturating_sub(shard.release(LEAST_RELEASE.max(*goal)));
     }
 }
 

@@ -261,6 +261,16 @@ impl Shard {
         self.release_pages(&mut self.state.lock(), goal, Pieces::Any, segments)
     }
 
+    /// As [`Self::release`], for growth while threads work side by side.
+    pub(crate) fn release_beside(&self, goal: usize) -> usize {
+        let takeable = self.state.lock().retention.takeable(self.retained());
+        let released = self.release(goal.min(takeable));
+        if released > 0 {
+            self.state.lock().retention.note_taken(released, sys::coarse_now());
+        }
+        released
+    }
+
     /// Ends a period of the retention policy.
     pub(crate) fn begin_round(&self) {
         let state = &mut *self.state.lock();

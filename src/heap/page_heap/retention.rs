@@ -4,8 +4,16 @@
 //! 2. If the program then needs new pages before that release is a period old, it has wanted its
 //!    memory again, and the shard earns the right to keep as much.
 //! 3. What has been kept and lies unused for a period is released, and that right goes with it.
-//!    It goes too once half as much again has been freed, since the load is then ending.
+//!    Where nobody will come for it, it goes too once half as much again has been freed,
+//!    since the load is then ending.
 //! 4. Kept memory past a bound is marked, so that the kernel can take it without asking.
+//! 5. Threads that work side by side each need their own most, although they never need it at once.
+//!    So what another's growth took, and was wanted again at once, is spared by the next.
+
+use core::time::Duration;
+
+/// Threads that use their memory this closely together work side by side, and not in turns.
+pub(crate) const SIDE_BY_SIDE: Duration = Duration::from_millis(50);
 
 /// Each byte that is wanted again earns this many, so that a loop is recognised early in its turn.
 const EARNED_PER_BYTE: usize = 8;
@@ -57,9 +65,36 @@ pub(super) struct Retention {
     /// During a round, what was needed in the period before.
     needed: usize,
     unmarked: usize,
+    is_unattended: bool,
+    /// For rule 5: what growth has taken and when it last did, and what is spared.
+    taken: usize,
+    taken_at: Duration,
+    spared: usize,
 }
 
 impl Retention {
+    /// How much of `retained` the growth of a thread that works beside this shard's may take.
+    pub(super) fn takeable(&self, retained: usize) -> usize {
+        retained.saturating_sub(self.spared)
+    }
+
+    /// Follows such a taking.
+    pub(super) fn note_taken(&mut self, bytes: usize, now: Duration) {
+        let earlier = if now < self.taken_at + SIDE_BY_SIDE { self.taken } else { 0 };
+        (self.taken, self.taken_at) = (earlier + bytes, now);
+    }
+
+    /// Follows an allocation that took `fresh` bytes without pages, for rule 5.
+    #[inline]
+    pub(super) fn note_regret(&mut self, fresh: usize, now: impl FnOnce() -> Duration) {
+        if self.taken > 0 && now() < self.taken_at + SIDE_BY_SIDE {
+            let wanted = self.taken.min(fresh);
+            (self.taken, self.spared) = (self.taken - wanted, self.spared.saturating_add(wanted));
+        } else {
+            self.taken = 0;
+        }
+    }
+
     /// Follows an allocation that took `reused` retained bytes, and left `retained`.
     #[inline]
     pub(super) fn note_reuse(&mut self, reused: usize, retained: usize) {
@@ -79,7 +114,9 @@ impl Retention {
             }
             let wanted = self.released.min(fresh.saturating_mul(EARNED_PER_BYTE));
             self.released -= wanted;
-            if terms().keeping.is_earned(self.cycles, self.stake) {
+            let keeping = terms().keeping;
+            if keeping.is_earned(self.cycles, self.stake) {
+                self.is_unattended = matches!(keeping, Keeping::InLoops);
                 self.earned = self.earned.saturating_add(wanted);
             }
         }
@@ -94,7 +131,7 @@ impl Retention {
     /// Follows the release of an excess.
     pub(super) fn note_excess_released(&mut self, bytes: usize) {
         self.released = self.released.saturating_add(bytes);
-        if self.released > self.earned / 2 {
+        if self.is_unattended && self.released > self.earned / 2 {
             self.earned = 0;
         }
         (self.is_releasing, self.has_released_this_period) = (true, true);
@@ -126,6 +163,7 @@ impl Retention {
     pub(super) fn begin_round(&mut self, retained: usize) {
         self.needed = retained.saturating_sub(self.least);
         self.earned = self.earned.saturating_sub(self.least);
+        self.spared = self.spared.saturating_sub(self.least).min(self.earned);
         self.least = usize::MAX;
         self.stake -= self.stake / 4;
         if !core::mem::take(&mut self.has_released_this_period) {
@@ -223,6 +261,16 @@ mod tests {
             (0..10).for_each(|_| _ = shard.job(20));
             shard.job(200);
             assert_eq!(shard.retained, ALLOWANCE);
+        }
+    }
+
+    #[test]
+    fn growth_spares_only_what_it_took_and_was_wanted_again_at_once() {
+        for (pause, takeable) in [(SIDE_BY_SIDE / 2, 90), (SIDE_BY_SIDE * 2, 100)] {
+            let mut policy = Retention::default();
+            policy.note_taken(10 * MIB, Duration::ZERO);
+            policy.note_regret(30 * MIB, || pause);
+            assert_eq!(policy.takeable(100 * MIB), takeable * MIB);
         }
     }
 

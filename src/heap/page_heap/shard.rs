@@ -11,7 +11,7 @@ use core::time::Duration;
 use allocator_api2::vec::Vec;
 
 use super::conditions;
-use super::retention::Retention;
+use super::retention::{Retention, SIDE_BY_SIDE};
 use super::segments::{Segment, SegmentSource};
 use crate::base::quota::{Overdraft, Quotas};
 use crate::heap::activity::{Activity, User};
@@ -115,6 +115,7 @@ impl State {
             return Growth::None;
         }
         self.retention.note_growth(fresh, conditions::terms);
+        self.retention.note_regret(fresh, sys::coarse_now);
         self.unreported += fresh;
         if self.unreported < REPORT_EVERY {
             return Growth::None;
@@ -166,6 +167,11 @@ impl Shard {
     #[inline]
     pub(crate) fn retained(&self) -> usize {
         self.retained.load(Relaxed)
+    }
+
+    /// Whether another thread works in it beside this one.
+    pub(crate) fn is_beside(&self, now: Duration) -> bool {
+        self.activity.user_within(SIDE_BY_SIDE, now) == User::Another
     }
 
     /// As [`Activity::user`].
