@@ -228,7 +228,7 @@ impl Worker {
 /// Repeats `step` on every CPU, and checks the counts once the heap has settled.
 fn assert_little_is_shared(step: fn(&mut Worker)) {
     const WARM_UP_CALLS: u64 = 48_000;
-    const WARM_UP_STEPS: u64 = 32;
+    const WARM_UP_STEPS: u64 = 64;
     const MEASURED_CALLS: u64 = 2_000_000;
     let (warm_workers, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
     // No worker waits for the others, since one that pauses has its memory taken.

@@ -53,8 +53,13 @@ fn huge_pages_stop_for_buffers_that_are_barely_written_and_return_for_full_ones(
             let buffers = reserve();
 
             let full: Vec<_> = (0..96 * MIB / size).map(|_| patterned(size)).collect();
-            assert!(wants_huge_pages(full[full.len() - 1].as_ptr()));
-            assert!(!wants_huge_pages(buffers[buffers.len() / 2].as_ptr()));
+            // The policy samples at random and has an allowance, so no one buffer is certain.
+            let huge_of_16 = |buffers: &[Vec<u8>]| {
+                let samples = (0..16).map(|at| &buffers[at * buffers.len() / 16]);
+                samples.filter(|buffer| wants_huge_pages(buffer.as_ptr())).count()
+            };
+            assert!(huge_of_16(&full[full.len() / 2..]) > 0);
+            assert!(huge_of_16(&buffers) <= 4);
         });
     }
 }

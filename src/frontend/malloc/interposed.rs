@@ -1,4 +1,4 @@
-//! Functions of the C library and the unwinder that we stand in front of.
+//! Functions of the C library that we stand in front of.
 
 use core::ffi::c_int;
 
@@ -15,22 +15,6 @@ pub unsafe fn register_atfork(handlers: [ForkHandler; 3], object: *mut u8) -> c_
     // SAFETY: these are the arguments of a call to that function.
     fork::between_forks(|| unsafe { c::next_register_atfork(handlers, object) })
 }
-
-/// The unwinder files a JIT compiler's frames under its lock, and allocates to do so. A sample there
-/// would unwind, and wait for that lock for ever. `libnodalloc.so` has an unwinder of its own.
-#[cfg(all(feature = "override-malloc", target_env = "gnu", not(target_feature = "crt-static")))]
-const _: () = {
-    unsafe fn call(function: usize, arguments: [*mut u8; 2]) -> *mut u8 {
-        // SAFETY: these are the arguments of a call to that function.
-        with_reentry_guard(|| unsafe { c::UNWINDER[function].call(arguments) })
-    }
-
-    crate::__export! { "C"
-        ["_Unwind_Find_FDE"] (address: *mut u8, bases: *mut u8) -> *mut u8 = call(0, [address, bases]);
-        ["__register_frame"] (frames: *mut u8) -> () = _ = call(1, [frames; 2]);
-        ["__register_frame_info"] (frames: *mut u8, record: *mut u8) -> () = _ = call(2, [frames, record]);
-    }
-};
 
 /// Where the program can start a thread, so can we. The new one is counted until it exits, whether
 /// or not it ever allocates.

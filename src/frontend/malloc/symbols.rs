@@ -97,6 +97,25 @@ macro_rules! __define_malloc {
 #[cfg(feature = "override-malloc")]
 __define_malloc!();
 
+/// The unwinder files a JIT compiler's frames under its lock, and allocates to do so. A sample there
+/// would unwind, and wait for that lock for ever. `libnodalloc.so` has an unwinder of its own.
+#[cfg(all(feature = "override-malloc", target_env = "gnu", not(target_feature = "crt-static")))]
+const _: () = {
+    use crate::sys::c;
+    use crate::thread_cache::with_reentry_guard;
+
+    unsafe fn call(function: usize, arguments: [*mut u8; 2]) -> *mut u8 {
+        // SAFETY: these are the arguments of a call to that function.
+        with_reentry_guard(|| unsafe { c::UNWINDER[function].call(arguments) })
+    }
+
+    __export! { "C"
+        ["_Unwind_Find_FDE"] (address: *mut u8, bases: *mut u8) -> *mut u8 = call(0, [address, bases]);
+        ["__register_frame"] (frames: *mut u8) -> () = _ = call(1, [frames; 2]);
+        ["__register_frame_info"] (frames: *mut u8, record: *mut u8) -> () = _ = call(2, [frames, record]);
+    }
+};
+
 /// Makes the calling library a replacement for `malloc`.
 #[doc(hidden)]
 #[macro_export]

@@ -3,6 +3,7 @@
 
 use core::alloc::Layout;
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayVec;
 
@@ -263,8 +264,7 @@ impl Shard {
 
     /// As [`Self::release`], for growth while threads work side by side.
     pub(crate) fn release_beside(&self, goal: usize) -> usize {
-        let takeable = self.state.lock().retention.takeable(self.retained());
-        let released = self.release(goal.min(takeable));
+        let released = self.release(goal.min(self.takeable.load(Relaxed)));
         if released > 0 {
             self.state.lock().retention.note_taken(released, sys::coarse_now());
         }
@@ -275,6 +275,7 @@ impl Shard {
     pub(crate) fn begin_round(&self) {
         let state = &mut *self.state.lock();
         state.retention.begin_round(state.chunks.retained());
+        self.publish(state);
     }
 
     /// Releases what has not been needed in the last period, and returns its size.

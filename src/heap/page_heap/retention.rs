@@ -74,6 +74,7 @@ pub(super) struct Retention {
 
 impl Retention {
     /// How much of `retained` the growth of a thread that works beside this shard's may take.
+    #[inline]
     pub(super) fn takeable(&self, retained: usize) -> usize {
         retained.saturating_sub(self.spared)
     }

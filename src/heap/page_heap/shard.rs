@@ -32,6 +32,7 @@ pub(crate) struct Shard {
     // Copies of the state, for readers that take no lock.
     live: AtomicUsize,
     retained: AtomicUsize,
+    pub(super) takeable: AtomicUsize,
     pub(super) activity: Activity,
 }
 
@@ -154,8 +155,8 @@ impl Shard {
             last_change_of_user: None,
             spare_leaf: None,
         });
-        let (live, retained, activity) = Default::default();
-        Some(Self { state, index, source, quotas, releases, live, retained, activity })
+        let (live, retained, takeable, activity) = Default::default();
+        Some(Self { state, index, source, quotas, releases, live, retained, takeable, activity })
     }
 
     /// The size of its slabs and extents.
@@ -183,6 +184,7 @@ impl Shard {
     pub(super) fn publish(&self, state: &State) {
         self.live.store(state.live, Relaxed);
         self.retained.store(state.chunks.retained(), Relaxed);
+        self.takeable.store(state.retention.takeable(state.chunks.retained()), Relaxed);
     }
 
     /// Runs `work` if the quotas allow `bytes` more, and counts them if it succeeds.

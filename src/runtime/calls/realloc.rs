@@ -75,7 +75,7 @@ unsafe extern "C" fn reallocate_slowly(
 ///
 /// # Safety
 /// As [`reallocate`].
-#[inline(always)]
+#[inline(never)]
 unsafe fn reallocate_scoped(
     block: NonNull<u8>,
     (old, new): (Layout, Layout),
