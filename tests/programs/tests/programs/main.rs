@@ -22,7 +22,7 @@ const PARALLEL_ON_HOST: usize = 20;
 /// The guest's memory allows no more.
 const PARALLEL_IN_GUEST: usize = 6;
 const DEFAULT_SEEDS: Range<u64> = 0..36;
-/// Its peak passes the rule in about one run of five, so it runs only when it is asked for. Memory that
+/// Its peak breaks the rule in about one run of five, so it runs only when it is asked for. Memory that
 /// was kept from barely written blocks becomes resident on reuse, unseen by the growth review.
 const KNOWN_TO_FAIL: u64 = 25;
 
